@@ -1,0 +1,122 @@
+//! Reads the Python wrappers that torch.compile's inductor backend generates.
+
+use std::collections::HashMap;
+
+use crate::signature::is_identifier;
+
+/// A line of a generated wrapper that launches kernels, and the part of the model that they came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// Counted from 1.
+    pub line: u32,
+    /// The name of a generated kernel; `None` for a call into a library or a custom operator.
+    pub kernel: Option<String>,
+    /// Nodes of the traced graph, named after the model's variables and calls: `hidden_states`, `linear_1`.
+    pub source_nodes: Vec<String>,
+    /// Such as `aten.mm`. For a library call or a custom operator with no comment, what the line calls.
+    pub operators: Vec<String>,
+}
+
+/// Whether a path is that of code which inductor generated, in any cache directory.
+pub fn is_inductor_file(path: &str) -> bool {
+    let Some(stem) = path.strip_suffix(".py") else { return false };
+    let (directory, name) = stem.rsplit_once('/').unwrap_or(("", stem));
+    // The key is `c` and 51 characters of base 32; debug copies add to it after a dot.
+    let key = name.split('.').next().unwrap_or(name);
+    let is_key = key.len() == 52 && key.starts_with('c') && key.bytes().all(|c| matches!(c, b'a'..=b'z' | b'2'..=b'7'));
+    let is_cache =
+        |part: &str| part.starts_with("torchinductor_") || part.replace('-', "_").ends_with("inductor_cache");
+    is_key || name == "output_code" && !directory.ends_with("_inductor") || directory.split('/').any(is_cache)
+}
+
+#[derive(Clone, Copy, Default)]
+struct Comment<'a> {
+    source_nodes: &'a str,
+    operators: &'a str,
+}
+
+enum Launch<'a> {
+    Generated(&'a str),
+    Operator(&'a str),
+}
+
+/// Lists the launches of a generated wrapper, in line order. Text that is no wrapper gives none.
+///
+/// A comment at the call wins over one at the kernel's definition, since one kernel can serve several calls.
+pub fn inductor_origins(source: &str) -> Vec<Origin> {
+    let mut origins = Vec::new();
+    let mut definitions: HashMap<&str, Comment> = HashMap::new();
+    let mut pending = None;
+    let mut open_quote = None;
+    for (line, text) in (1..=u32::MAX).zip(source.lines().map(str::trim)) {
+        if open_quote.is_none() && text.starts_with('#') {
+            pending = comment(text).or(pending);
+            continue;
+        }
+        // Kernel sources and the autotuning block are strings, with calls of their own that never run here.
+        let in_string = open_quote.is_some();
+        open_quote = quote_left_open(text, open_quote);
+        if in_string {
+            continue;
+        }
+        if let Some((kernel, _)) = text.split_once(" = async_compile.") {
+            definitions.insert(kernel, pending.take().unwrap_or_default());
+        } else if let Some(launch) = launch(text, &definitions) {
+            origins.push(origin(line, &launch, pending.take().unwrap_or_default(), &definitions));
+        } else if text.starts_with("def ") {
+            pending = None;
+        }
+    }
+    origins
+}
+
+fn origin(line: u32, launch: &Launch, at_call: Comment, definitions: &HashMap<&str, Comment>) -> Origin {
+    let (kernel, fallback) = match *launch {
+        Launch::Generated(kernel) => (Some(kernel.into()), definitions.get(kernel).copied().unwrap_or_default()),
+        Launch::Operator(operators) => (None, Comment { operators, ..Comment::default() }),
+    };
+    let list = |preferred: &str, otherwise: &str| {
+        let items = if preferred.is_empty() { otherwise } else { preferred }.split(',').map(str::trim);
+        items.filter(|item| !item.is_empty()).map(String::from).collect()
+    };
+    Origin {
+        line,
+        kernel,
+        source_nodes: list(at_call.source_nodes, fallback.source_nodes),
+        operators: list(at_call.operators, fallback.operators),
+    }
+}
+
+/// Reads `Source Nodes: [..], Original ATen: [..]`, with or without `Topologically Sorted` or `Unsorted` before it.
+fn comment(text: &str) -> Option<Comment<'_>> {
+    let list = |title| Some(text.split_once(title)?.1.split_once(']')?.0);
+    let (source_nodes, operators) = (list("Source Nodes: ["), list("Original ATen: ["));
+    source_nodes.or(operators)?;
+    Some(Comment { source_nodes: source_nodes.unwrap_or_default(), operators: operators.unwrap_or_default() })
+}
+
+fn quote_left_open(mut text: &str, mut open: Option<&'static str>) -> Option<&'static str> {
+    loop {
+        let awaited = ["'''", "\"\"\""].into_iter().filter(|quote| open.is_none_or(|open| open == *quote));
+        let Some((at, quote)) = awaited.filter_map(|quote| Some((text.find(quote)?, quote))).min() else { return open };
+        open = open.xor(Some(quote));
+        text = &text[at + quote.len()..];
+    }
+}
+
+fn launch<'a>(text: &'a str, definitions: &HashMap<&str, Comment>) -> Option<Launch<'a>> {
+    let (before_arguments, _) = text.split_once('(')?;
+    let callee = before_arguments.rsplit(" = ").next()?;
+    if !callee.chars().all(|c| is_identifier(c) || c == '.') {
+        return None;
+    }
+    let (object, method) = callee.split_once('.').unwrap_or((callee, ""));
+    if method == "run" || definitions.contains_key(object) {
+        return Some(Launch::Generated(object));
+    }
+    let is_operator = matches!(object, "extern_kernels" | "aten" | "inductor_ops" | "_quantized")
+        || callee.starts_with("torch.ops.")
+        || method == "copy_";
+    let name = if method == "copy_" { "aten.copy_" } else { callee.trim_start_matches("torch.ops.") };
+    is_operator.then(|| Launch::Operator(name.trim_end_matches(".default")))
+}
