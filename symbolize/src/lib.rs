@@ -9,16 +9,19 @@
 //! ```
 //!
 //! [`Cubin`] and [`demangle`] do no I/O and accept any bytes. [`Nvdisasm`] runs NVIDIA's disassembler, which takes
-//! most of a second a call.
+//! most of a second a call. [`HostSymbolizer`] maps the host's programs and libraries.
 //!
-//! Limits: 64-bit little-endian cubins, not fatbins or PTX; at most 256 levels of inlining are reported.
+//! Limits: 64-bit little-endian cubins, not fatbins or PTX; at most 256 levels of inlining are reported. Host
+//! files are 64-bit little-endian ELF; split DWARF (`.dwo`) and MiniDebugInfo are not read.
 
 #![deny(unsafe_code, missing_docs)]
 
 mod cubin;
 mod demangle;
+mod host;
 mod nvdisasm;
 
 pub use cubin::{Cubin, CubinError, Function, Location, function_names};
 pub use demangle::demangle;
+pub use host::{HostFrame, HostImage, HostSymbolizer};
 pub use nvdisasm::{Instruction, Listing, Nvdisasm, NvdisasmError};

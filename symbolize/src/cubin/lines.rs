@@ -27,7 +27,7 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct Location<'a> {
     /// The path as the compiler saw it.
     pub file: &'a str,
-    /// Counted from 1.
+    /// Counted from 1, or 0 where the table says that the code has no line.
     pub line: u32,
 }
 

@@ -1,6 +1,6 @@
 //! A cubin's code sections, and the symbols that point into them.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use object::LittleEndian as LE;
 use object::elf;
@@ -95,7 +95,7 @@ impl Symbols {
 
 /// The function and section symbols of each code section, by the section's index.
 fn code_symbols(container: &Container<'_>) -> Result<HashMap<usize, Vec<CodeSymbol>>, CubinError> {
-    let mut by_section = HashMap::<_, Vec<_>>::new();
+    let mut by_section = HashMap::<_, Vec<_>>::default();
     let mut name_budget = container.bytes.len().saturating_mul(MAX_NAME_BYTES_PER_FILE_BYTE);
     for (index, symbol) in container.symbols.enumerate() {
         let is_function = symbol.st_type() == elf::STT_FUNC;

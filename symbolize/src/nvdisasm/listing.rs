@@ -27,18 +27,28 @@ pub struct Instruction {
 /// A listing for each of `functions`, or the name of the first that `text` lacks.
 pub(super) fn parse<'a>(text: &str, functions: &'a [Function]) -> Result<Vec<Listing>, &'a str> {
     // A linked cubin can hold several local functions of one name, so each name has a stack with the first on top.
-    let wanted: HashMap<_, _> = functions.iter().map(|function| (function.name.as_str(), function.size)).collect();
-    let mut found = HashMap::<_, Vec<_>>::new();
-    for mut listing in sections(text).into_iter().rev() {
-        let mut starts = listing.labels.iter().take_while(|(_, pc)| *pc == 0);
-        if let Some((&name, &size)) = starts.find_map(|(label, _)| wanted.get_key_value(label.as_str())) {
-            listing.function = name.to_owned();
-            listing.labels.iter_mut().for_each(|(_, pc)| *pc = size.min(*pc));
+    let mut found: HashMap<_, _> = functions.iter().map(|function| (function.name.as_str(), Vec::new())).collect();
+    let real_names = real_names(text);
+    for listing in sections(text).into_iter().rev() {
+        let starts = listing.labels.iter().take_while(|(_, pc)| *pc == 0).map(|(label, _)| label.as_str());
+        let mut names = starts.map(|label| real_names.get(label).copied().unwrap_or(label));
+        let name = names.find_map(|name| found.get_key_value(name)).map(|(&name, _)| name);
+        if let Some(name) = name {
             found.entry(name).or_default().push(listing);
         }
     }
-    let names = functions.iter().map(|function| function.name.as_str());
-    names.map(|name| found.get_mut(name).and_then(Vec::pop).ok_or(name)).collect()
+    let claim = |function: &'a Function| {
+        let mut listing = found.get_mut(function.name.as_str()).and_then(Vec::pop).ok_or(function.name.as_str())?;
+        listing.function.clone_from(&function.name);
+        listing.labels.iter_mut().for_each(|(_, pc)| *pc = function.size.min(*pc));
+        Ok(listing)
+    };
+    functions.iter().map(claim).collect()
+}
+
+/// nvdisasm gives a new label to a symbol whose name is taken, and says which symbol that is.
+fn real_names(text: &str) -> HashMap<&str, &str> {
+    text.lines().filter_map(|line| line.trim().strip_prefix(".map_symbolname")?.trim().split_once(' ')).collect()
 }
 
 /// Nameless listings, in which labels after the last instruction are at `u64::MAX`.
