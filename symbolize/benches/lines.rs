@@ -8,6 +8,7 @@ mod tools;
 use std::error::Error;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::hint::black_box;
+use std::path::Path;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
@@ -114,10 +115,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     for query in &queries {
         let expected = cupti.locate(&bytes, &query.c_name, query.pc, |folder, file, line| {
-            (format!("{}/{}", folder.to_string_lossy(), file.to_string_lossy()), line)
+            (Path::new(&*folder.to_string_lossy()).join(&*file.to_string_lossy()), line)
         });
-        let found = locate(&cubin, query).map(|place| (place.file.to_owned(), place.line));
-        assert_eq!(found, Some(expected), "{} at {:#x}", query.name, query.pc);
+        let found = locate(&cubin, query).ok_or("an instruction has no line")?;
+        // CUPTI takes `..` out of paths, which nvdisasm keeps.
+        let found = (Path::new(found.file).canonicalize()?, found.line);
+        assert_eq!(found, (expected.0.canonicalize()?, expected.1), "{} at {:#x}", query.name, query.pc);
     }
 
     let ours = median_nanoseconds(&queries, |query| locate(&cubin, query));

@@ -1,20 +1,12 @@
 //! Bytes that are no cubin, and cubins that are damaged.
 
-use std::ops::Range;
-
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use symbolize::{Cubin, CubinError, function_names};
 
+use crate::oracle::section;
 use crate::tools::Fixture;
-
-fn section(cubin: &[u8], name: &str) -> Option<Range<usize>> {
-    let (start, size) = ElfFile64::<LittleEndian>::parse(cubin).unwrap().section_by_name(name)?.file_range()?;
-    Some(start as usize..(start + size) as usize)
-}
 
 #[test]
 fn other_files_are_named_with_their_cure() {

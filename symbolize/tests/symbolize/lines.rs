@@ -12,7 +12,7 @@ fn location((file, line): &(String, u32)) -> Location<'_> {
 fn lines_agree(name: &str) {
     let Some(fixture) = Fixture::load(name) else { return };
     let cubin = Cubin::parse(&fixture.bytes).unwrap();
-    let sections = nvdisasm(&fixture, "-g");
+    let sections = nvdisasm(&fixture.path, &["-c", "-g"]);
     assert_eq!(cubin.architecture(), name.rsplit('_').next().unwrap().parse().ok());
     assert_eq!(cubin.line_table_problem(), None);
     assert_eq!(cubin.functions().len(), sections.len());
@@ -37,7 +37,7 @@ fn callers_agree(name: &str) {
     let Some(fixture) = Fixture::load(name) else { return };
     let cubin = Cubin::parse(&fixture.bytes).unwrap();
     let mut deepest = 0;
-    for (function, section) in cubin.functions().iter().zip(nvdisasm(&fixture, "-gi")) {
+    for (function, section) in cubin.functions().iter().zip(nvdisasm(&fixture.path, &["-c", "-gi"])) {
         for instruction in section.instructions.iter().filter(|instruction| !instruction.lines.is_empty()) {
             let expected: Vec<_> = instruction.lines[1..].iter().map(location).collect();
             assert_eq!(

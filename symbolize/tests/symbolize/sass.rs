@@ -1,4 +1,4 @@
-//! SASS listings against `nvdisasm -raw`, which prints offsets where the listing has labels.
+//! SASS listings against nvdisasm's reading of the bare machine code, which has offsets in place of labels.
 
 use std::os::unix::fs::symlink;
 
@@ -20,14 +20,17 @@ fn label(listing: &Listing, name: &str) -> u64 {
 }
 
 #[test]
-fn text_and_branch_targets_equal_the_raw_listing() {
+fn text_and_branch_targets_equal_those_of_the_bare_code() {
     let Some(fixture) = Fixture::load("inlining.sm_90") else { return };
     let listings = pinned().disassemble(&fixture.bytes, None).unwrap();
-    let sections = oracle::nvdisasm(&fixture, "-raw");
-    assert_eq!(names(&listings), sections.iter().map(|section| &section.name).collect::<Vec<_>>());
+    assert_eq!(names(&listings), function_names(&fixture.bytes).unwrap());
 
     let mut targets = 0;
-    for (listing, section) in listings.iter().zip(sections) {
+    for listing in &listings {
+        let code = oracle::section(&fixture.bytes, &format!(".text.{}", listing.function)).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &fixture.bytes[code]).unwrap();
+        let section = oracle::nvdisasm(file.path(), &["--binary", "SM90"]).remove(0);
         assert_eq!(listing.instructions.len(), section.instructions.len());
         for (ours, raw) in listing.instructions.iter().zip(section.instructions) {
             let mut text = ours.sass.clone();
