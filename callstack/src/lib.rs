@@ -1,1 +1,85 @@
+//! One mixed native and Python stack of the calling thread, cheap enough to take at every kernel launch.
+//!
+//! [`capture`] walks the stack, hashes it and looks the hash up. Only what is new reaches the [`Sink`]: once a thread
+//! has recorded a stack, taking it again needs no allocation, lock or system call.
+//!
+//! # Limits
+//!
+//! - A stack holds the innermost [`MAX_PYTHON_FRAMES`] Python and [`MAX_NATIVE_FRAMES`] native frames.
+//! - Native frames need x86-64 and `.eh_frame`. They end at the first frame without unwind data, and there are none
+//!   on a stack that is not the thread's own. Python frames are complete in both cases.
+//! - Python frames need CPython 3.10 to 3.15 with a GIL, which the caller may hold or not. There are none once the
+//!   interpreter has begun to finalize.
+//! - The caches belong to the process, so every call must pass the same sink. A forked child must not call.
 
+#![deny(missing_docs)]
+
+mod cache;
+mod loader;
+mod native;
+mod python;
+mod walk;
+
+/// Python frames past this many are cut, together with everything that called them.
+pub const MAX_PYTHON_FRAMES: usize = 256;
+/// Native frames past this many are cut. The interpreter's own do not count.
+pub const MAX_NATIVE_FRAMES: usize = 256;
+
+/// One call in a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Frame {
+    /// A call in machine code.
+    Native {
+        /// The id from [`Sink::image`], or 0 for code in no image.
+        image: u32,
+        /// The return address: an ELF virtual address, or an absolute one in image 0. The call is at `address - 1`.
+        address: u64,
+    },
+    /// A call in Python.
+    Python {
+        /// The id from [`Sink::code`].
+        code: u32,
+        /// The line of the call, or 0 where the interpreter has none.
+        line: u32,
+    },
+}
+
+/// An executable or a shared library.
+#[derive(Clone, Copy, Debug)]
+pub struct Image<'a> {
+    /// The absolute path.
+    pub path: &'a [u8],
+    /// The GNU build id, empty if there is none.
+    pub build_id: &'a [u8],
+}
+
+/// A Python function. Lone surrogates read as U+FFFD.
+#[derive(Clone, Copy, Debug)]
+pub struct Code<'a> {
+    /// The qualified name; the plain name on Python 3.10.
+    pub function: &'a str,
+    /// The file name, as the interpreter has it.
+    pub file: &'a str,
+}
+
+/// Gives ids to what is new. The same content must get the same id, and never 0.
+///
+/// `None` means that the sink is full. That answer is remembered like an id, so a full sink is not asked at each launch.
+pub trait Sink {
+    /// The id of an image.
+    fn image(&self, image: Image) -> Option<u32>;
+    /// The id of a Python function.
+    fn code(&self, code: Code) -> Option<u32>;
+    /// The id of a stack, innermost frame first. `truncated` says that it was cut at a depth limit.
+    fn stack(&self, frames: &[Frame], truncated: bool) -> Option<u32>;
+    /// Says why a kind of frame is missing, at most once per cause.
+    fn note(&self, text: &str);
+}
+
+/// The sink's id for the calling thread's stack, which starts at the caller. `None` if the sink had no room for it.
+#[inline(never)]
+pub fn capture(sink: &impl Sink) -> Option<u32> {
+    // Passed by reference, so that the call is no tail call and the frame that they describe stays in place.
+    let registers = native::Registers::here();
+    walk::identify(&registers, sink)
+}

@@ -1,0 +1,164 @@
+//! What the dynamic loader has mapped where.
+//!
+//! `dl_iterate_phdr` takes a lock, and its holder may be waiting for the GIL that our caller holds. So seen stacks
+//! never use it, and with `_dl_find_object` (glibc 2.35) new ones do not either.
+
+mod generation;
+mod object;
+mod path;
+mod symbols;
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub use object::Object;
+pub use symbols::Symbols;
+
+/// The public head of glibc's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: usize,
+    name: *const c_char,
+}
+
+/// `struct dl_find_object`.
+#[repr(C)]
+struct Found {
+    flags: u64,
+    start: usize,
+    end: usize,
+    link_map: *const LinkMap,
+    rest: [u64; 12],
+}
+
+type FindObject = unsafe extern "C" fn(address: usize, found: *mut Found) -> c_int;
+
+/// Remembers an address that is looked up on first use. Racing threads each look, so none waits for another.
+struct Lazy(AtomicUsize);
+
+impl Lazy {
+    const UNKNOWN: usize = 0;
+    const ABSENT: usize = 1;
+
+    const fn new() -> Self {
+        Self(AtomicUsize::new(Self::UNKNOWN))
+    }
+
+    #[inline]
+    fn get(&self, look_up: impl FnOnce() -> Option<usize>) -> Option<usize> {
+        let mut address = self.0.load(Relaxed);
+        if address == Self::UNKNOWN {
+            address = look_up().unwrap_or(Self::ABSENT);
+            self.0.store(address, Relaxed);
+        }
+        (address != Self::ABSENT).then_some(address)
+    }
+}
+
+fn global_symbol(name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string. `dlerror` takes back the error that a failure would leave for the program.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        if address.is_null() {
+            libc::dlerror();
+        }
+        (!address.is_null()).then_some(address as usize)
+    }
+}
+
+#[inline]
+fn find_object() -> Option<FindObject> {
+    static ADDRESS: Lazy = Lazy::new();
+    let address = ADDRESS.get(|| global_symbol(c"_dl_find_object"))?;
+    // SAFETY: this is the signature in <dlfcn.h>.
+    Some(unsafe { std::mem::transmute::<usize, FindObject>(address) })
+}
+
+/// The object around `address` and the range that it covers, without a lock.
+fn find_with(find: FindObject, address: usize) -> Option<(Object, Range<usize>)> {
+    let mut found = Found { flags: 0, start: 0, end: 0, link_map: std::ptr::null(), rest: [0; 12] };
+    // SAFETY: `found` is at least as large as glibc's struct. On success it names a loaded object, which stays loaded
+    // because its code is running on this thread.
+    unsafe {
+        if find(address, &mut found) != 0 {
+            return None;
+        }
+        let LinkMap { bias, name } = *found.link_map;
+        Some((Object::mapped_at(found.start, bias, CStr::from_ptr(name))?, found.start..found.end))
+    }
+}
+
+/// The object with code at `address`. It may be used only while that code is on the calling thread's stack.
+pub fn find(address: usize) -> Option<Object> {
+    match find_object() {
+        Some(find) => find_with(find, address).map(|(object, _)| object),
+        None => search(|object| object.has_code_at(address).then_some(object)),
+    }
+}
+
+/// The first answer that `test` gives for a loaded object. This takes the loader's lock.
+pub fn search<T>(mut test: impl FnMut(Object) -> Option<T>) -> Option<T> {
+    let mut answer = None;
+    iterate(&mut |info| {
+        // SAFETY: the loader describes a loaded object, and its lock keeps it loaded.
+        answer = test(unsafe { Object::described_by(info) });
+        if answer.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    answer
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> ControlFlow<()>;
+
+fn iterate(mut visit: Visitor) {
+    unsafe extern "C" fn each(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: `visit` is the pointer passed below, and `info` is valid during the call.
+        let (visit, info) = unsafe { (&mut *visit.cast::<Visitor>(), &*info) };
+        // A panic that reached the C caller would abort the process.
+        let flow = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(info)));
+        (!matches!(flow, Ok(ControlFlow::Continue(())))).into()
+    }
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+}
+
+/// Gives each code address a stamp that changes when other code takes its place, for use in cache keys.
+///
+/// It remembers its answers, so it serves one walk only.
+pub struct Stamps {
+    known: [(usize, usize, u64); Self::CAPACITY],
+    count: usize,
+    last: (usize, usize, u64),
+}
+
+impl Stamps {
+    const CAPACITY: usize = 16;
+
+    #[inline]
+    pub fn new() -> Self {
+        Self { known: [(0, 0, 0); Self::CAPACITY], count: 0, last: (0, 0, 0) }
+    }
+
+    #[inline]
+    pub fn at(&mut self, address: usize) -> u64 {
+        if !(self.last.0..self.last.1).contains(&address) {
+            self.switch_to(address);
+        }
+        self.last.2
+    }
+
+    fn switch_to(&mut self, address: usize) {
+        let mut known = self.known.iter().take(self.count);
+        if let Some(&entry) = known.find(|(start, end, _)| (start..end).contains(&&address)) {
+            self.last = entry;
+            return;
+        }
+        self.last = match find_object().map(|find| find_with(find, address)) {
+            Some(Some((object, range))) => (range.start, range.end, object.fingerprint()),
+            Some(None) => (0, 0, 0),
+            None => (0, usize::MAX, generation::current()),
+        };
+        self.known[self.count % Self::CAPACITY] = self.last;
+        self.count += 1;
+    }
+}

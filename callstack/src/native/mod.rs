@@ -1,0 +1,69 @@
+//! Native frames, unwound without frame pointers by one cached rule per return address.
+
+mod registers;
+mod rule;
+mod site;
+mod stack;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub use registers::Registers;
+use rule::Rule;
+use site::Site;
+use stack::Stack;
+
+use crate::loader::Stamps;
+use crate::{Frame, Sink};
+
+pub struct Native {
+    /// `None` if the sink has no room for the image.
+    pub frame: Option<Frame>,
+    pub in_interpreter: bool,
+    /// The frame's data lies below this stack address. For the last frame found, it is where the frame starts.
+    pub end: usize,
+}
+
+pub struct Unwinder<'a> {
+    registers: Option<Registers>,
+    stack: Stack,
+    rule: Rule,
+    stamps: &'a mut Stamps,
+    sink: &'a dyn Sink,
+}
+
+impl<'a> Unwinder<'a> {
+    /// Starts at the caller of the live frame that `registers` describe.
+    #[inline]
+    pub fn new(registers: Option<Registers>, stamps: &'a mut Stamps, sink: &'a dyn Sink) -> Self {
+        static NOTED: AtomicBool = AtomicBool::new(false);
+        if registers.is_none() && !NOTED.load(Relaxed) && !NOTED.swap(true, Relaxed) {
+            sink.note("Call stacks have no native frames: they can be unwound only on x86-64.");
+        }
+        let stack = registers.and_then(|registers| Stack::above(registers.sp));
+        let (registers, stack) = (stack.and(registers), stack.unwrap_or(Stack::EMPTY));
+        let mut unwinder = Self { registers, stack, rule: Rule::UNKNOWN, stamps, sink };
+        unwinder.next();
+        unwinder
+    }
+
+    pub fn stack(&self) -> Stack {
+        self.stack
+    }
+
+    pub fn reached_first_frame(&self) -> bool {
+        self.rule == Rule::FIRST
+    }
+}
+
+impl Iterator for Unwinder<'_> {
+    type Item = Native;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Native> {
+        let registers = self.registers?;
+        let Site { rule, frame, in_interpreter } = Site::at(registers.pc, self.stamps, self.sink);
+        self.rule = rule;
+        self.registers = rule.step(registers, &self.stack);
+        Some(Native { frame, in_interpreter, end: self.registers.unwrap_or(registers).sp })
+    }
+}

@@ -1,0 +1,131 @@
+//! How to get from a frame to its caller: one row of `.eh_frame`, cut down to a word.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Operation, RegisterRule, UnwindContext,
+    UnwindExpression, UnwindSection,
+};
+
+use super::registers::{FP, Registers, SP};
+use super::stack::Stack;
+use crate::loader::Object;
+
+/// Bits 32 to 63 hold the offset of the canonical frame address (CFA), bits 20 to 31 that of the return address and
+/// bits 8 to 19 that of the saved frame pointer, the last two in words. The low byte holds flags.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Rule(pub u64);
+
+/// The frame has a caller that can be found.
+const STEPS: u64 = 1;
+/// The CFA is an offset from the frame pointer, not from the stack pointer.
+const CFA_FROM_FP: u64 = 1 << 1;
+/// The CFA is stored at that place, as in frames that realign the stack.
+const CFA_STORED: u64 = 1 << 2;
+/// A signal frame: the saved registers lie at offsets from the stack pointer, not from the CFA.
+const SIGNAL: u64 = 1 << 3;
+const FP_SAVED: u64 = 1 << 4;
+/// The frame pointer is saved at an offset from itself.
+const FP_FROM_FP: u64 = 1 << 5;
+const FP_LOST: u64 = 1 << 6;
+const FIRST: u64 = 1 << 7;
+
+const WORD: i64 = 8;
+const SLOT_BITS: u32 = 12;
+const PC_SLOT: u32 = 20;
+const FP_SLOT: u32 = 8;
+
+impl Rule {
+    /// No unwind data, or none that we can follow.
+    pub const UNKNOWN: Self = Self(0);
+    /// The thread's first frame.
+    pub const FIRST: Self = Self(FIRST);
+
+    /// The rule for the instruction at `address`.
+    pub fn find(object: &Object, address: usize) -> Option<Self> {
+        let index = object.unwind_index()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
+        let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, WORD as u8).ok()?;
+        let start = index.eh_frame_ptr().direct().ok()?;
+        let bases = bases.set_eh_frame(start);
+        let section = EhFrame::new(object.bytes_from(start as usize)?, NativeEndian);
+        let entry = index.table()?.fde_for_address(&section, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
+        let mut context = Box::new(UnwindContext::new());
+        let row = entry.unwind_info_for_address(&section, &bases, &mut context, address as u64).ok()?;
+
+        // The only expressions that compilers and glibc emit at calls: a register plus an offset, perhaps dereferenced.
+        let simple = |expression: &UnwindExpression<usize>| {
+            let mut operations = expression.get(&section).ok()?.operations(entry.cie().encoding());
+            let Operation::RegisterOffset { register, offset, .. } = operations.next().ok()?? else { return None };
+            match (operations.next().ok()?, operations.next().ok()?) {
+                (None, _) => Some((register, offset, false)),
+                (Some(Operation::Deref { size: 8, space: false, .. }), None) => Some((register, offset, true)),
+                _ => None,
+            }
+        };
+        let signal = entry.is_signal_trampoline();
+        let pc = match row.register(entry.cie().return_address_register()) {
+            None | Some(RegisterRule::Undefined) => return Some(Self::FIRST),
+            Some(RegisterRule::Offset(offset)) if !signal => slot(offset, PC_SLOT)?,
+            Some(RegisterRule::Expression(expression)) if signal => match simple(&expression)? {
+                (SP, offset, false) => SIGNAL | slot(offset, PC_SLOT)?,
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let fp = match row.register(FP) {
+            None | Some(RegisterRule::SameValue) => Some(0),
+            Some(RegisterRule::Offset(offset)) if !signal => slot(offset, FP_SLOT).map(|slot| FP_SAVED | slot),
+            Some(RegisterRule::Expression(expression)) => match simple(&expression) {
+                Some((SP, offset, false)) if signal => slot(offset, FP_SLOT).map(|slot| FP_SAVED | slot),
+                Some((FP, offset, false)) => slot(offset, FP_SLOT).map(|slot| FP_SAVED | FP_FROM_FP | slot),
+                _ => None,
+            },
+            _ => None,
+        };
+        let (register, offset, stored) = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => (*register, *offset, false),
+            CfaRule::Expression(expression) => simple(expression)?,
+        };
+        let base = match register {
+            SP => 0,
+            FP => CFA_FROM_FP,
+            _ => return None,
+        };
+        let cfa = u64::from(i32::try_from(offset).ok()? as u32) << 32 | base | if stored { CFA_STORED } else { 0 };
+        Some(Self(STEPS | cfa | pc | fp.unwrap_or(FP_LOST)))
+    }
+
+    /// The caller's registers. Its stack pointer is always higher, so every walk ends.
+    #[inline]
+    pub fn step(self, frame: Registers, stack: &Stack) -> Option<Registers> {
+        let has = |flag| self.0 & flag != 0;
+        let read_slot = |base: usize, position: u32| {
+            let words = (self.0 << (64 - SLOT_BITS - position)) as i64 >> (64 - SLOT_BITS);
+            stack.read(base.wrapping_add_signed((words * WORD) as isize))
+        };
+        if !has(STEPS) {
+            return None;
+        }
+        let mut cfa = if has(CFA_FROM_FP) { frame.fp } else { frame.sp }.wrapping_add_signed(self.0 as isize >> 32);
+        if has(CFA_STORED) {
+            cfa = stack.read(cfa)?;
+        }
+        let saved = if has(SIGNAL) { frame.sp } else { cfa };
+        // A signal saves the address of an instruction that has not run, and not the address after a call.
+        let pc = read_slot(saved, PC_SLOT)?.wrapping_add(has(SIGNAL).into());
+        let fp = if has(FP_SAVED) {
+            read_slot(if has(FP_FROM_FP) { frame.fp } else { saved }, FP_SLOT).unwrap_or(0)
+        } else if has(FP_LOST) {
+            0
+        } else {
+            frame.fp
+        };
+        (cfa > frame.sp && pc != 0).then_some(Registers { pc, sp: cfa, fp })
+    }
+}
+
+/// A byte offset as a field of a rule, if it fits.
+fn slot(offset: i64, position: u32) -> Option<u64> {
+    let (words, limit) = (offset / WORD, 1 << (SLOT_BITS - 1));
+    let fits = offset % WORD == 0 && (-limit..limit).contains(&words);
+    fits.then_some((words as u64 & ((1 << SLOT_BITS) - 1)) << position)
+}

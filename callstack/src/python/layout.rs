@@ -1,0 +1,62 @@
+//! Where a version of CPython keeps what we read. All numbers are byte offsets unless they say otherwise.
+
+pub struct Layout {
+    /// The 12 of 3.12.
+    pub minor: u8,
+    pub loops: Loops,
+    pub frame_previous: usize,
+    pub frame_code: usize,
+    pub position: Position,
+    pub object_type: usize,
+    pub type_size: usize,
+    /// What the type of code objects holds at `type_size`.
+    pub code_size: usize,
+    pub code_name: usize,
+    pub code_file: usize,
+    pub code_first_line: usize,
+    pub code_lines: usize,
+    /// A serial number that each new code object of an interpreter gets.
+    pub code_version: Option<usize>,
+    pub bytes_length: usize,
+    pub bytes_data: usize,
+    pub text: TextLayout,
+}
+
+/// How to find a thread's innermost frame, and the place on the C stack of the loop that runs each frame.
+pub enum Loops {
+    /// Each frame has its own loop, and each loop links a `CFrame` into a list.
+    OnePerFrame { thread_frame: usize, thread_cframe: usize, previous: usize, generator: usize, stack_depth: usize },
+    /// Each loop's `CFrame` points at the innermost of its frames.
+    CFrames { thread_cframe: usize, previous: usize, current_frame: usize },
+    /// Each loop puts an entry frame on the C stack, and links it in before its frames.
+    EntryFrames { thread_frame: usize },
+}
+
+/// How a frame says which instruction it is at.
+pub enum Position {
+    Index {
+        instruction: usize,
+    },
+    Pointer {
+        instruction: usize,
+        code_instructions: usize,
+        code_first_traceable: usize,
+        owner: usize,
+        /// The value of `owner` in a generator's frame.
+        generator_owner: u8,
+        /// Values of `owner` from this one up mark entry frames.
+        entry_owner: u8,
+    },
+}
+
+pub struct TextLayout {
+    pub length: usize,
+    pub state: usize,
+    /// Masks in the state.
+    pub kind_mask: u32,
+    pub compact_mask: u32,
+    pub ascii_mask: u32,
+    pub ascii_data: usize,
+    pub compact_data: usize,
+    pub data_pointer: usize,
+}
