@@ -1,6 +1,7 @@
 //! PC-to-line lookups beside CUPTI's `cuptiGetSassToSourceCorrelation`, on the same cubin in the same run.
 //!
-//! Both sides start from a function's name and an offset. CUPTI's cache confuses cubins, so it is given only one.
+//! CUPTI takes the function's name with every offset. We are timed both that way and with the name resolved once.
+//! CUPTI's cache confuses cubins, so it is given only one.
 
 #[path = "../tests/symbolize/tools.rs"]
 mod tools;
@@ -12,7 +13,7 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use symbolize::{Cubin, Location};
+use symbolize::{Cubin, Function, Location};
 use tools::{Fixture, repository};
 
 const FIXTURE: &str = "inlining.sm_90";
@@ -73,14 +74,14 @@ impl Cupti {
     }
 }
 
-struct Query {
-    name: String,
+struct Query<'a> {
+    function: &'a Function,
     c_name: CString,
     pc: u64,
 }
 
 fn locate<'a>(cubin: &'a Cubin, query: &Query) -> Option<Location<'a>> {
-    let (function, pc) = cubin.resolve(&query.name, 0, query.pc)?;
+    let (function, pc) = cubin.resolve(&query.function.name, 0, query.pc)?;
     cubin.locate(function, pc)
 }
 
@@ -107,7 +108,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut queries = Vec::new();
     for function in cubin.functions() {
         for pc in (0..function.size).step_by(INSTRUCTION_BYTES) {
-            queries.push(Query { name: function.name.clone(), c_name: CString::new(function.name.as_str())?, pc });
+            queries.push(Query { function, c_name: CString::new(function.name.as_str())?, pc });
         }
     }
     let theirs = |query: &Query| cupti.locate(&bytes, &query.c_name, query.pc, |_, _, line| line);
@@ -120,15 +121,18 @@ fn main() -> Result<(), Box<dyn Error>> {
         let found = locate(&cubin, query).ok_or("an instruction has no line")?;
         // CUPTI takes `..` out of paths, which nvdisasm keeps.
         let found = (Path::new(found.file).canonicalize()?, found.line);
-        assert_eq!(found, (expected.0.canonicalize()?, expected.1), "{} at {:#x}", query.name, query.pc);
+        assert_eq!(found, (expected.0.canonicalize()?, expected.1), "{} at {:#x}", query.function.name, query.pc);
     }
 
-    let ours = median_nanoseconds(&queries, |query| locate(&cubin, query));
+    let by_name = median_nanoseconds(&queries, |query| locate(&cubin, query));
+    let by_function = median_nanoseconds(&queries, |query| cubin.locate(query.function, query.pc));
     let theirs = median_nanoseconds(&queries, theirs);
     let file = path.file_name().unwrap_or_default().display();
     println!("PC to line: {} instructions of {file} ({} bytes), all answers agree", queries.len(), bytes.len());
-    println!("  pping          {ours:8.0} ns a lookup, after {our_first:.1?} to parse");
-    println!("  CUPTI {CUPTI_RELEASE}  {theirs:8.0} ns a lookup, after {their_first:.1?} for the first");
-    println!("  {:.0} times faster (target: 50)", theirs / ours);
+    println!("  CUPTI {CUPTI_RELEASE}, by name  {theirs:7.1} ns a lookup, after {their_first:.1?} for the first");
+    println!("  pping, by name          {by_name:7.1} ns a lookup, after {our_first:.1?} to parse");
+    println!("  pping, function known   {by_function:7.1} ns a lookup");
+    let (by_name, by_function) = (theirs / by_name, theirs / by_function);
+    println!("  {by_name:.0} times faster by name, {by_function:.0} with the function known (target: 50)");
     Ok(())
 }

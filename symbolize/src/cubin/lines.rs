@@ -18,6 +18,9 @@ const INLINED_CALL: gimli::DwLne = gimli::DwLne(0x90);
 const ADDRESS_BYTES: usize = 8;
 /// A relocated address holds its function's position plus one above these bits, and the offset in them.
 const OFFSET_BITS: u32 = 32;
+/// The smallest instruction of any architecture. Those from sm_70 on take two slots.
+const SLOT_BYTES: u64 = 8;
+const NO_ROW: u32 = u32::MAX;
 const MAX_INLINING_DEPTH: usize = 256;
 /// Linux's `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
@@ -41,6 +44,8 @@ enum Damage {
     Relocation(u64),
     #[error("file number {0} has no usable name")]
     File(u64),
+    #[error("the code sections that it describes overlap")]
+    Overlap,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,22 +53,15 @@ struct Row {
     file: u32,
     line: u32,
     /// The row of the call that this one was inlined into. It is always an earlier one, so chains end.
-    caller: Option<u32>,
-}
-
-/// From `pc` until the next span, instructions belong to `row`.
-#[derive(Debug, Clone, Copy)]
-struct Span {
-    pc: u32,
-    row: u32,
+    caller: u32,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct LineTable {
     files: Vec<String>,
     rows: Vec<Row>,
-    /// For each function, sorted by `pc`.
-    spans: Vec<Vec<Span>>,
+    /// For each function, the row of each slot of its code. Empty for a function without lines.
+    slots: Vec<Vec<u32>>,
     problem: Option<String>,
 }
 
@@ -80,40 +78,52 @@ impl LineTable {
         self.problem.as_deref()
     }
 
-    /// The line at `pc`, then the calls that it was inlined through.
-    pub fn chain(&self, function: &Function, pc: u64) -> impl Iterator<Item = Location<'_>> + use<'_> {
-        let innermost = self.spans.get(function.position).filter(|_| pc < function.size).and_then(|spans| {
-            let started = spans.partition_point(|span| u64::from(span.pc) <= pc);
-            Some(&self.rows[spans[..started].last()?.row as usize])
-        });
-        std::iter::successors(innermost, |row| Some(&self.rows[row.caller? as usize]))
-            .take(MAX_INLINING_DEPTH + 1)
-            .map(|row| self.location(row))
+    #[inline]
+    pub fn locate(&self, function: &Function, pc: u64) -> Option<Location<'_>> {
+        self.row_at(function, pc).map(|row| self.location(row))
+    }
+
+    pub fn inlined_at(&self, function: &Function, pc: u64) -> Vec<Location<'_>> {
+        let chain = std::iter::successors(self.row_at(function, pc), |row| self.rows.get(row.caller as usize));
+        chain.skip(1).take(MAX_INLINING_DEPTH).map(|row| self.location(row)).collect()
+    }
+
+    #[inline]
+    fn row_at(&self, function: &Function, pc: u64) -> Option<&Row> {
+        let row = self.slots.get(function.position)?.get((pc / SLOT_BYTES) as usize)?;
+        self.rows.get(*row as usize)
     }
 
     pub fn locations(&self) -> impl Iterator<Item = Location<'_>> {
         self.rows.iter().filter(|row| row.line != 0).map(|row| self.location(row))
     }
 
+    #[inline]
     fn location(&self, row: &Row) -> Location<'_> {
         Location { file: &self.files[row.file as usize], line: row.line }
     }
 }
 
 #[derive(Default)]
-struct Builder {
+struct Builder<'a> {
+    functions: &'a [Function],
     table: LineTable,
     file_by_path: HashMap<String, u32>,
     /// The file numbers of the unit being read.
     file_by_number: HashMap<u64, u32>,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn build(container: &Container<'_>, symbols: &Symbols) -> Result<LineTable, Damage> {
         let bytes = relocated_section(container, symbols)?;
         let section = DebugLine::new(&bytes, gimli::LittleEndian);
-        let mut builder = Builder::default();
-        builder.table.spans.resize(symbols.functions().len(), Vec::new());
+        let functions = symbols.functions();
+        // This bounds the memory that the slots take.
+        if functions.iter().map(|function| function.size).sum::<u64>() > container.bytes.len() as u64 {
+            return Err(Damage::Overlap);
+        }
+        let mut builder = Builder { functions, ..Builder::default() };
+        builder.table.slots.resize(functions.len(), Vec::new());
         // A linked cubin has one unit for each of its inputs.
         let mut offset = 0;
         while offset < bytes.len() {
@@ -121,9 +131,13 @@ impl Builder {
             offset += usize::from(unit.header().format().initial_length_size()) + unit.header().unit_length();
             builder.add_unit(unit)?;
         }
-        for spans in &mut builder.table.spans {
-            // Stable, because the last of the rows at one address is the innermost.
-            spans.sort_by_key(|span| span.pc);
+        // A row holds until the next one starts.
+        for slots in &mut builder.table.slots {
+            let mut current = NO_ROW;
+            for slot in slots {
+                current = if *slot == NO_ROW { current } else { *slot };
+                *slot = current;
+            }
         }
         Ok(builder.table)
     }
@@ -163,13 +177,17 @@ impl Builder {
         let file = self.file(unit, state.file_index()).ok_or(Damage::File(state.file_index()))?;
         let line = state.line().map_or(0, |line| u32::try_from(line.get()).unwrap_or(u32::MAX));
         let row = self.table.rows.len();
-        self.table.rows.push(Row { file, line, caller: sequence.caller(row) });
+        self.table.rows.push(Row { file, line, caller: sequence.caller(row).unwrap_or(NO_ROW) });
 
         // The rows of a function that the linker dropped have no relocation, and so no function.
         let address = sequence.base.wrapping_add(state.address());
-        let function = ((address >> OFFSET_BITS) as usize).checked_sub(1);
-        if let Some(spans) = function.and_then(|function| self.table.spans.get_mut(function)) {
-            spans.push(Span { pc: address as u32, row: row as u32 });
+        let position = ((address >> OFFSET_BITS) as usize).checked_sub(1);
+        let Some(function) = position.and_then(|position| self.functions.get(position)) else { return Ok(()) };
+        let slots = &mut self.table.slots[function.position];
+        slots.resize(function.size.div_ceil(SLOT_BYTES) as usize, NO_ROW);
+        // Of several rows at one address, the last is the innermost.
+        if let Some(slot) = slots.get_mut(u64::from(address as u32).div_ceil(SLOT_BYTES) as usize) {
+            *slot = row as u32;
         }
         Ok(())
     }

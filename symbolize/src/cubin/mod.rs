@@ -62,15 +62,16 @@ impl Cubin {
     ///
     /// The compiler's own subroutines, such as the slow path of a division, have the line before them: as a rule the
     /// function's closing brace.
+    #[inline]
     pub fn locate(&self, function: &Function, pc: u64) -> Option<Location<'_>> {
-        self.lines.chain(function, pc).next()
+        self.lines.locate(function, pc)
     }
 
     /// The calls through which the line at `pc` was inlined, innermost first, as `nvdisasm -gi` gives them.
     ///
     /// nvdisasm prints nothing where only the callers change. Here such an instruction has its own callers.
     pub fn inlined_at(&self, function: &Function, pc: u64) -> Vec<Location<'_>> {
-        self.lines.chain(function, pc).skip(1).collect()
+        self.lines.inlined_at(function, pc)
     }
 
     /// Every file and line that the line table names, inlined calls included.
