@@ -46,8 +46,7 @@ impl Rules {
     /// What the first matching rule says.
     fn role(&self, frame: &FrameView) -> Option<Role> {
         let language = if frame.python { Language::Python } else { Language::Native };
-        // Rust writes a trait method as `<Type as Trait>::method`.
-        let native = (!frame.python).then(|| Signature::new(frame.function.trim_start_matches(['<', '&'])));
+        let native = (!frame.python).then(|| Signature::of_host_function(frame.function));
         let function = native.as_ref().map_or(frame.function, Signature::qualified);
         let method = if frame.python { last_component(function) } else { function };
         let rule = self.files().flat_map(|file| &file.frame).map(|rule| rule.get_ref()).find(|rule| {

@@ -88,9 +88,10 @@ fn origin(line: u32, launch: &Launch, at_call: Comment, definitions: &HashMap<&s
 }
 
 /// Reads `Source Nodes: [..], Original ATen: [..]`, with or without `Topologically Sorted` or `Unsorted` before it.
+/// The oldest form has the operators alone, and no brackets.
 fn comment(text: &str) -> Option<Comment<'_>> {
-    let list = |title| Some(text.split_once(title)?.1.split_once(']')?.0);
-    let (source_nodes, operators) = (list("Source Nodes: ["), list("Original ATen: ["));
+    let list = |title| text.split_once(title)?.1.trim_start_matches([' ', '[']).split(']').next();
+    let (source_nodes, operators) = (list("Source Nodes:"), list("Original ATen:"));
     source_nodes.or(operators)?;
     Some(Comment { source_nodes: source_nodes.unwrap_or_default(), operators: operators.unwrap_or_default() })
 }
@@ -111,7 +112,7 @@ fn launch<'a>(text: &'a str, definitions: &HashMap<&str, Comment>) -> Option<Lau
         return None;
     }
     let (object, method) = callee.split_once('.').unwrap_or((callee, ""));
-    if method == "run" || definitions.contains_key(object) {
+    if definitions.contains_key(object) || method == "run" && object.starts_with("triton_") {
         return Some(Launch::Generated(object));
     }
     let is_operator = matches!(object, "extern_kernels" | "aten" | "inductor_ops" | "_quantized")

@@ -122,10 +122,14 @@ impl Rules {
         self.files().find_map(|file| file.data_types.shown(spelling))
     }
 
-    /// `half`, `float` and `double` are types only as template arguments: `rotate_half` is no fp16 kernel.
+    /// `half`, `float` and `double` are types only as whole arguments: `rotate_half` is no fp16 kernel.
     fn first_data_type(&self, signature: &Signature) -> Option<&str> {
-        let in_function = signature.function().split('_').filter(|part| part.contains(|c: char| c.is_ascii_digit()));
-        in_function.chain(signature.argument_names()).find_map(|name| self.data_type(name))
+        let within = |name: &str| {
+            let mut numbered = name.split('_').filter(|part| part.contains(|c: char| c.is_ascii_digit()));
+            numbered.find_map(|part| self.data_type(part))
+        };
+        within(signature.function())
+            .or_else(|| signature.argument_names().find_map(|name| self.data_type(name).or_else(|| within(name))))
     }
 
     fn inner_name<'a>(&self, signature: &'a Signature) -> Option<&'a str> {

@@ -3,7 +3,7 @@
 //! ```
 //! let name = "nvjet_tst_128x64_64x8_2x1_v_bz_TNT";
 //! let kernel = names::Rules::builtin().describe(name, name);
-//! assert_eq!((kernel.label.as_str(), kernel.class.as_str()), ("cuBLAS bf16 128x64x64 TNT", "gemm"));
+//! assert_eq!((kernel.label.as_str(), kernel.class.as_str()), ("cuBLAS bf16 128x64x64 TNT c2x1", "gemm"));
 //! ```
 //!
 //! The knowledge is in the TOML files of `rules/`, and users add theirs in the same format. Everything is read from

@@ -11,7 +11,8 @@ enum Open {
     Literal,
     Lambda,
     Expression,
-    Group,
+    Pack,
+    Function,
 }
 
 struct Reader<'a> {
@@ -53,7 +54,8 @@ impl<'a> Reader<'a> {
             'L' if self.inside(Open::NestedName) => {}
             'L' => self.literal(),
             'X' => self.open.push(Open::Expression),
-            'J' | 'F' | 'Z' => self.open.push(Open::Group),
+            'J' => self.open.push(Open::Pack),
+            'F' | 'Z' => self.open.push(Open::Function),
             'U' if self.eat("l") => self.open.push(Open::Lambda),
             'E' => self.close(),
             'S' if self.eat("t") => self.component("std"),
@@ -62,7 +64,7 @@ impl<'a> Reader<'a> {
             'D' if self.eat("F16_") || self.eat("h") => self.component("_Float16"),
             'D' if self.eat("T") || self.eat("t") => self.open.push(Open::Expression),
             'D' => self.rest = self.rest.get(1..)?,
-            _ if self.inside(Open::NestedName) || self.inside(Open::Expression) => {}
+            _ if matches!(self.open.last(), Some(Open::NestedName | Open::Expression | Open::Function)) => {}
             _ => builtin_type(code).into_iter().for_each(|name| self.component(name)),
         }
         Some(())
@@ -114,7 +116,7 @@ impl<'a> Reader<'a> {
 
     fn literal(&mut self) {
         if self.eat("_Z") {
-            self.open.push(Open::Group);
+            self.open.push(Open::Function);
         } else if self.rest.starts_with(|c: char| c.is_ascii_lowercase()) {
             let value = self.take_while(|c| c != 'E').get(1..).unwrap_or_default().replace('n', "-");
             // A number at the very end may have lost digits.

@@ -38,6 +38,21 @@ impl Signature {
         Self { text, qualified_len }
     }
 
+    /// For a host function, which may return anything. Rust writes a trait method as `<Type as Trait>::method`.
+    pub(crate) fn of_host_function(name: &str) -> Self {
+        let (mut angles, mut start) = (0_usize, 0);
+        for (at, c) in name.bytes().enumerate().take(MAX_NAME_BYTES) {
+            match c {
+                b'<' => angles += 1,
+                b'>' => angles = angles.saturating_sub(1),
+                b' ' if angles == 0 => start = at + 1,
+                b'(' if angles == 0 => break,
+                _ => {}
+            }
+        }
+        Self::new(name[start..].trim_start_matches(['<', '&']))
+    }
+
     pub(crate) fn text(&self) -> &str {
         &self.text
     }
@@ -74,6 +89,22 @@ fn without_return_type(name: &str) -> &str {
     after_condition.map_or_else(|| name.strip_prefix("void ").unwrap_or(name), |(_, rest)| rest)
 }
 
+/// Skips an anonymous namespace, or the cast before a number.
+fn after_noise(text: &str) -> Option<&str> {
+    let after = |prefixes: &[&str]| prefixes.iter().find_map(|prefix| text.strip_prefix(prefix));
+    let is_number = |rest: &&str| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+    after(&ANONYMOUS_NAMESPACES).or_else(|| after(&LITERAL_CASTS).filter(is_number))
+}
+
+fn after_parentheses(text: &str) -> &str {
+    let mut depth = 0;
+    let close = text.bytes().position(|c| {
+        depth += i32::from(c == b'(') - i32::from(c == b')');
+        depth == 0
+    });
+    close.map_or("", |close| &text[close + 1..])
+}
+
 fn normalize(mut rest: &str) -> String {
     let mut text = String::new();
     let (mut angles, mut parentheses) = (0_usize, 0_usize);
@@ -85,11 +116,16 @@ fn normalize(mut rest: &str) -> String {
             rest = tail;
             continue;
         }
-        let mut noise = ANONYMOUS_NAMESPACES.iter().chain(LITERAL_CASTS.iter().filter(|_| angles > 0));
         if matches!(c, '(' | '<' | '{')
-            && let Some(tail) = noise.find_map(|noise| rest.strip_prefix(noise))
+            && let Some(tail) = after_noise(rest)
         {
             rest = tail;
+            continue;
+        }
+        if c == '(' && angles > 0 && text.ends_with(is_identifier) && !text.ends_with("lambda") {
+            // The parameters of the host function around a lambda: their types are not the kernel's.
+            rest = after_parentheses(rest);
+            text.push_str("()");
             continue;
         }
         rest = &rest[c.len_utf8()..];
