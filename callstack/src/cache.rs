@@ -1,6 +1,6 @@
 //! A fixed-size map that all threads share and none waits for.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
@@ -9,9 +9,18 @@ const WAYS: usize = 8;
 
 pub const HASHER: foldhash::fast::FixedState = foldhash::fast::FixedState::with_seed(0);
 
-#[inline]
+#[inline(always)]
 pub fn hash(value: impl Hash) -> u64 {
-    HASHER.hash_one(value)
+    let mut hasher = HASHER.build_hasher();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[inline(always)]
+pub fn hash_bytes(bytes: &[u8]) -> u64 {
+    let mut hasher = HASHER.build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 /// Maps a hash to `WORDS` words, and forgets an entry when its neighbourhood is full.
@@ -36,9 +45,14 @@ impl<const SLOTS: usize, const WORDS: usize> Cache<SLOTS, WORDS> {
         &self.0[(key as usize).wrapping_add(way) % SLOTS]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: u64) -> Option<[u64; WORDS]> {
-        (0..WAYS).find_map(|way| self.slot(key, way).read(key))
+        for way in 0..WAYS {
+            if let Some(value) = self.slot(key, way).read(key) {
+                return Some(value);
+            }
+        }
+        None
     }
 
     /// Stores the value, unless another thread is writing the same slot.
@@ -50,7 +64,7 @@ impl<const SLOTS: usize, const WORDS: usize> Cache<SLOTS, WORDS> {
         reusable.unwrap_or_else(|| self.slot(key, victim())).write(key, value);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_or_put(&self, key: u64, make: impl FnOnce() -> [u64; WORDS]) -> [u64; WORDS] {
         self.get(key).unwrap_or_else(|| self.fill(key, make))
     }

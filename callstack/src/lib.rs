@@ -10,6 +10,7 @@
 //!   on a stack that is not the thread's own. Python frames are complete in both cases.
 //! - Python frames need CPython 3.10 to 3.15 with a GIL, which the caller may hold or not. There are none once the
 //!   interpreter has begun to finalize.
+//! - Before glibc 2.35 a new return address takes the loader's lock, and `dlopen` or `dlclose` makes all of them new.
 //! - The caches belong to the process, so every call must pass the same sink. A forked child must not call.
 
 #![deny(missing_docs)]

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use crate::cache::{Cache, HASHER};
 use crate::loader::Stamps;
 use crate::native::{Registers, Unwinder};
-use crate::python::Interpreter;
+use crate::python::{Calls, Interpreter};
 use crate::{Frame, MAX_NATIVE_FRAMES, MAX_PYTHON_FRAMES, Sink};
 
 /// From the hash of a stack to the sink's id, or to 0 if the sink refused it.
@@ -56,15 +56,14 @@ fn walk(registers: &Option<Registers>, sink: &dyn Sink, mut visit: impl FnMut(Fr
     };
     let mut stamps = Stamps::new();
     let mut calls = Interpreter::loaded(&mut stamps).and_then(Interpreter::calls);
-    let mut next_call = || calls.as_mut()?.next();
     let mut unwinder = Unwinder::new(*registers, &mut stamps, sink);
     let stack = unwinder.stack();
 
     let (mut native_count, mut python_count, mut truncated) = (0, 0, false);
-    let mut pending = next_call();
+    let mut pending = calls.as_mut().and_then(Calls::next);
     'walk: loop {
         let native = if truncated { None } else { unwinder.next() };
-        while let Some(call) = &pending {
+        while let Some(call) = pending {
             if native.as_ref().is_some_and(|native| call.anchor >= native.end || call.anchor < stack.start) {
                 break;
             }
@@ -74,7 +73,7 @@ fn walk(registers: &Option<Registers>, sink: &dyn Sink, mut visit: impl FnMut(Fr
             }
             emit(call.frame(sink)?);
             python_count += 1;
-            pending = next_call();
+            pending = calls.as_mut().and_then(Calls::next);
         }
         let Some(native) = native else { break };
         if native.in_interpreter {

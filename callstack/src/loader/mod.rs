@@ -1,7 +1,7 @@
 //! What the dynamic loader has mapped where.
 //!
-//! `dl_iterate_phdr` takes a lock, and its holder may be waiting for the GIL that our caller holds. So seen stacks
-//! never use it, and with `_dl_find_object` (glibc 2.35) new ones do not either.
+//! `dl_iterate_phdr` takes a lock, and its holder may be waiting for the GIL that our caller holds. So seen return
+//! addresses never use it, and with `_dl_find_object` (glibc 2.35) new ones do not either.
 
 mod generation;
 mod object;

@@ -1,8 +1,8 @@
 //! How to get from a frame to its caller: one row of `.eh_frame`, cut down to a word.
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Operation, RegisterRule, UnwindContext,
-    UnwindExpression, UnwindSection,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Operation, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
 use super::registers::{FP, Registers, SP};
@@ -33,6 +33,14 @@ const SLOT_BITS: u32 = 12;
 const PC_SLOT: u32 = 20;
 const FP_SLOT: u32 = 8;
 
+/// A seen stack can bring new return addresses inside the interpreter, so finding a rule must not allocate.
+struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(Register, RegisterRule<usize>); 32];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
+
 impl Rule {
     /// No unwind data, or none that we can follow.
     pub const UNKNOWN: Self = Self(0);
@@ -48,7 +56,7 @@ impl Rule {
         let bases = bases.set_eh_frame(start);
         let section = EhFrame::new(object.bytes_from(start as usize)?, NativeEndian);
         let entry = index.table()?.fde_for_address(&section, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
-        let mut context = Box::new(UnwindContext::new());
+        let mut context = UnwindContext::<usize, OnStack>::new_in();
         let row = entry.unwind_info_for_address(&section, &bases, &mut context, address as u64).ok()?;
 
         // The only expressions that compilers and glibc emit at calls: a register plus an offset, perhaps dereferenced.

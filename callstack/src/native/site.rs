@@ -21,7 +21,7 @@ pub struct Site {
 }
 
 impl Site {
-    #[inline]
+    #[inline(always)]
     pub fn at(pc: usize, stamps: &mut Stamps, sink: &dyn Sink) -> Self {
         // A call that never returns can be the last instruction of its function, so ask about the byte before.
         let call = pc - 1;

@@ -31,7 +31,8 @@ impl Stack {
     #[inline]
     pub fn read(&self, address: usize) -> Option<usize> {
         const WORD: usize = size_of::<usize>();
-        let inside = address >= self.start && address <= self.end.saturating_sub(WORD) && address.is_multiple_of(WORD);
+        let inside =
+            address >= self.start && address < self.end.saturating_sub(WORD - 1) && address.is_multiple_of(WORD);
         // SAFETY: the stack is mapped from a live frame to its top.
         inside.then(|| unsafe { (address as *const usize).read_volatile() })
     }

@@ -23,7 +23,7 @@ pub struct Calls {
 impl Calls {
     /// # Safety
     /// `thread` must be the calling thread's state, and the thread must run no Python while the result is in use.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn new(interpreter: &'static Interpreter, thread: usize) -> Self {
         // SAFETY: the caller's promise. If finalization frees the state meanwhile, `next` uses nothing read here.
         let (frame, anchor) = unsafe {
@@ -42,7 +42,7 @@ impl Calls {
     }
 
     /// Whether a live frame only marks the entry into a loop.
-    #[inline]
+    #[inline(always)]
     fn is_entry(&self, frame: usize) -> bool {
         match self.interpreter.layout.position {
             Position::Index { .. } => false,
@@ -52,7 +52,7 @@ impl Calls {
     }
 
     /// An address in the C frame of the loop that runs `self.frame`. Must be called once for each frame.
-    #[inline]
+    #[inline(always)]
     fn take_anchor(&mut self) -> usize {
         let (layout, frame) = (self.interpreter.layout, self.frame);
         // SAFETY: the frame is live, and so are its callers and their `CFrame`s.
@@ -88,7 +88,7 @@ impl Calls {
     }
 
     /// The code of `self.frame` and its byte offset in it. `None` for the frames that tracebacks hide.
-    #[inline]
+    #[inline(always)]
     fn code_and_offset(&self) -> Option<(usize, isize)> {
         let (layout, frame) = (self.interpreter.layout, self.frame);
         if self.is_entry(frame) {
@@ -123,7 +123,7 @@ impl Calls {
 impl Iterator for Calls {
     type Item = Call;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Call> {
         let layout = self.interpreter.layout;
         for _ in 0..MAX_LINKS {

@@ -3,21 +3,23 @@
 //! A freed code object's address is soon reused, and so are those of its names. So a cached answer counts only if the
 //! bytes that it was made from are still the same.
 
-use std::hash::{BuildHasher, Hasher};
-
 use super::layout::{Layout, Position};
 use super::text::Text;
 use super::{field, lines};
-use crate::cache::{Cache, HASHER, hash};
+use crate::cache::{Cache, hash, hash_bytes};
 use crate::{Code, Frame, Sink};
 
 /// Holds the sink's id (0 if refused) with the line, how much of the line table led there, and a digest of that part.
 static POSITIONS: Cache<{ 1 << 15 }, 3> = Cache::new();
+/// From a function's names to the sink's id. A seen line can show up at a new position, when the interpreter
+/// specializes its call or the code is compiled again, and that must not reach the sink.
+static FUNCTIONS: Cache<{ 1 << 14 }, 1> = Cache::new();
 
 /// Where code objects have serial numbers, the number stands in for all but this much of a long line table.
-const CHECKED_BYTES: usize = 256;
+const CHECKED_BYTES: usize = 1024;
 
 /// A Python frame in progress.
+#[derive(Clone, Copy)]
 pub struct Call {
     layout: &'static Layout,
     code: usize,
@@ -35,57 +37,69 @@ impl Call {
     }
 
     /// `None` if the sink has no room for the function.
-    #[inline]
-    pub fn frame(&self, sink: &dyn Sink) -> Option<Frame> {
-        let (layout, code) = (self.layout, self.code);
-        // SAFETY: a live code object holds two strings and a bytes object in these fields.
-        let (function, file, first_line, table, version) = unsafe {
-            let table: usize = field(code, layout.code_lines);
-            (
-                Text::at(field(code, layout.code_name), &layout.text),
-                Text::at(field(code, layout.code_file), &layout.text),
-                field::<i32>(code, layout.code_first_line),
-                std::slice::from_raw_parts((table + layout.bytes_data) as *const u8, field(table, layout.bytes_length)),
-                layout.code_version.map_or(0, |version| field::<u32>(code, version)),
-            )
-        };
-        let digest = |used: u64| {
-            let used = table.get(..used as usize)?;
-            let skipped = if version == 0 { 0 } else { used.len().saturating_sub(CHECKED_BYTES) };
-            let mut hasher = HASHER.build_hasher();
-            hasher.write(function.bytes);
-            hasher.write(file.bytes);
-            hasher.write(&used[skipped..]);
-            hasher.write_u128(
-                u128::from(if skipped == 0 { 0 } else { version }) << 96
-                    | u128::from(first_line as u32) << 64
-                    | (table.len() << 16 | function.width << 8 | file.width) as u128,
-            );
-            Some(hasher.finish())
-        };
-        let key = hash((code, self.offset));
+    #[inline(always)]
+    pub fn frame(self, sink: &dyn Sink) -> Option<Frame> {
+        let key = hash((self.code, self.offset));
         let answer = match POSITIONS.get(key) {
-            Some([answer, used, expected]) if digest(used) == Some(expected) => answer,
-            _ => {
-                let (answer, used) = self.resolve(&function, &file, first_line, table, sink);
-                POSITIONS.put(key, [answer, used, digest(used)?]);
-                answer
-            }
+            Some([answer, used, digest]) if self.digest(used as usize) == digest => answer,
+            _ => Self::resolve(self.layout, self.code, self.offset, key, sink),
         };
         let (code, line) = ((answer >> 32) as u32, answer as u32);
         (code != 0).then_some(Frame::Python { code, line })
     }
 
+    /// The function's name and its file's.
+    #[inline(always)]
+    fn names(&self) -> (Text<'_>, Text<'_>) {
+        // SAFETY: a live code object holds strings in both fields.
+        let text = |offset| unsafe { Text::at(field(self.code, offset), &self.layout.text) };
+        (text(self.layout.code_name), text(self.layout.code_file))
+    }
+
+    /// The first line, and the table that counts from it.
+    #[inline(always)]
+    fn lines(&self) -> (i32, &[u8]) {
+        let layout = self.layout;
+        // SAFETY: a live code object holds its table as a bytes object.
+        unsafe {
+            let table: usize = field(self.code, layout.code_lines);
+            let (data, length) = ((table + layout.bytes_data) as *const u8, field(table, layout.bytes_length));
+            (field(self.code, layout.code_first_line), std::slice::from_raw_parts(data, length))
+        }
+    }
+
+    /// A hash of all that an answer depends on, given that it took `used` bytes of the line table.
+    #[inline(always)]
+    fn digest(&self, used: usize) -> u64 {
+        let ((function, file), (first_line, table)) = (self.names(), self.lines());
+        let mut checked = &table[..used.min(table.len())];
+        let mut version = 0;
+        if let (Some(offset), Some(tail)) = (self.layout.code_version, checked.last_chunk::<CHECKED_BYTES>()) {
+            // SAFETY: a live code object.
+            version = unsafe { field::<u32>(self.code, offset) };
+            // An interpreter that has run out of numbers hands out 0.
+            checked = if version == 0 { checked } else { tail };
+        }
+        hash((function.digest(), file.digest(), hash_bytes(checked) ^ table.len() as u64, first_line, version))
+    }
+
+    /// Takes its arguments one by one, so that the fast path can keep them in registers.
     #[cold]
-    fn resolve(&self, function: &Text, file: &Text, first_line: i32, table: &[u8], sink: &dyn Sink) -> (u64, u64) {
+    fn resolve(layout: &'static Layout, code: usize, offset: isize, key: u64, sink: &dyn Sink) -> u64 {
+        let call = Self { layout, code, offset, anchor: 0 };
+        let ((function, file), (first_line, table)) = (call.names(), call.lines());
         let mut rest = table.iter();
-        let line = match (usize::try_from(self.offset), &self.layout.position) {
+        let line = match (usize::try_from(offset), &layout.position) {
             (Err(_), _) => Some(first_line),
             (Ok(offset), Position::Index { .. }) => lines::in_pairs(&mut rest, first_line, offset),
             (Ok(offset), Position::Pointer { .. }) => lines::in_locations(&mut rest, first_line, offset),
         };
-        let line = line.and_then(|line| u32::try_from(line).ok()).unwrap_or(0);
-        let id = sink.code(Code { function: &function.decode(), file: &file.decode() }).unwrap_or(0);
-        (u64::from(id) << 32 | u64::from(line), (table.len() - rest.len()) as u64)
+        let [id] = FUNCTIONS.get_or_put(hash((function.digest(), file.digest())), || {
+            [sink.code(Code { function: &function.decode(), file: &file.decode() }).unwrap_or(0).into()]
+        });
+        let answer = id << 32 | line.and_then(|line| u64::try_from(line).ok()).unwrap_or(0);
+        let used = table.len() - rest.len();
+        POSITIONS.put(key, [answer, used as u64, call.digest(used)]);
+        answer
     }
 }

@@ -12,6 +12,7 @@ mod lines;
 mod role;
 mod text;
 
+pub use calls::Calls;
 pub use interpreter::Interpreter;
 pub use role::Role;
 

@@ -2,20 +2,21 @@
 
 use super::field;
 use super::layout::TextLayout;
+use crate::cache::hash_bytes;
 
 /// Names are cut after this many characters, the length of the longest path.
 const MAX_CHARACTERS: usize = 4096;
 
 pub struct Text<'a> {
-    pub bytes: &'a [u8],
+    bytes: &'a [u8],
     /// Bytes per character: 1, 2 or 4.
-    pub width: usize,
+    width: usize,
 }
 
 impl Text<'_> {
     /// # Safety
     /// `object` must be a string with this layout that outlives the result.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn at(object: usize, layout: &TextLayout) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
@@ -29,6 +30,11 @@ impl Text<'_> {
             let size = field::<usize>(object, layout.length).min(MAX_CHARACTERS) * width;
             Self { bytes: if data == 0 { &[] } else { std::slice::from_raw_parts(data as *const u8, size) }, width }
         }
+    }
+
+    #[inline(always)]
+    pub fn digest(&self) -> u64 {
+        hash_bytes(self.bytes) ^ self.width as u64
     }
 
     pub fn decode(&self) -> String {

@@ -1,0 +1,81 @@
+//! Native frames, against gdb and glibc's `backtrace`.
+#![cfg(target_arch = "x86_64")]
+
+mod common;
+
+use std::path::Path;
+use std::process::Command;
+
+use common::{compile, loaders, probe, program, run};
+use tempfile::tempdir;
+
+/// Runs a case of `cases.c` with each loader, and gives the outputs.
+fn case(folder: &Path, arguments: &[&str]) -> [String; 2] {
+    let cases = folder.join("cases");
+    run(compile("cc", "cases.c", &cases).arg(probe()).args(["-no-pie", "-ldl"]));
+    loaders(folder).map(|it| run(Command::new(&cases).args(arguments).env("LD_PRELOAD", it).current_dir(folder)).0)
+}
+
+macro_rules! cases {
+    ($($test:ident: $name:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            case(tempdir().unwrap().path(), &[$name]);
+        }
+    )*};
+}
+
+cases! {
+    jit_code_ends_the_stack_with_its_absolute_address: "jit",
+    wrong_or_missing_unwind_data_ends_the_stack: "bad_data",
+    a_foreign_stack_is_not_read: "coroutine",
+    a_deep_stack_is_cut_exactly_at_the_limit: "deep",
+    threads_share_ids_and_may_capture_while_they_exit: "threads",
+    a_seen_stack_needs_no_allocation_and_no_loader_lock: "warm",
+}
+
+#[test]
+fn a_library_in_the_place_of_an_unloaded_one_gets_its_own_rules_and_image() {
+    let folder = tempdir().unwrap();
+    let folder = folder.path().canonicalize().unwrap();
+    let builds = [("a", 512, "0xaaaaaaaa"), ("b", 1024, "0xbbbbbbbb"), ("c", 512, "none"), ("d", 1024, "none")];
+    for (name, frame, build_id) in builds {
+        let options =
+            ["-shared".into(), "-fPIC".into(), format!("-DFRAME={frame}"), format!("-Wl,--build-id={build_id}")];
+        run(compile("cc", "plugin.c", &folder.join(name)).args(options));
+    }
+    for output in case(&folder, &["reload", "a", "b", "a", "c", "d"]) {
+        let frames: Vec<_> = output.lines().map(|line| line.rsplit_once('\t').unwrap().0).collect();
+        // The 1 says that the address was the same.
+        let expected = ["aaaaaaaa", "bbbbbbbb", "aaaaaaaa", "", ""];
+        assert_eq!(frames, expected.map(|id| format!("1\tnative\t{}/plugin.so\t{id}", folder.display())));
+    }
+}
+
+#[test]
+fn frames_of_optimized_cpp_equal_gdbs() {
+    let works =
+        |tool, arguments: &[&str]| Command::new(tool).args(arguments).output().is_ok_and(|it| it.status.success());
+    if !works("g++", &["--version"]) || !works("gdb", &["-batch", "-ex", "python 1", "-ex", "starti", "/bin/true"]) {
+        return eprintln!("skipped: needs g++, and a gdb that has Python and may trace");
+    }
+    let folder = tempdir().unwrap();
+    let frames = folder.path().join("frames");
+    run(compile("g++", "frames.cpp", &frames).arg(probe()).args(["-fPIE", "-pie"]));
+    for arguments in [&[][..], &["on a thread"]] {
+        let mut gdb = Command::new("gdb");
+        let (output, _) = run(gdb
+            .args(["-nx", "-batch", "-x"])
+            .arg(program("frames.gdb"))
+            .arg("--args")
+            .arg(&frames)
+            .args(arguments));
+        let listed = |kind| -> Vec<_> {
+            let lines = output.lines().map(|line| line.split('\t').collect::<Vec<_>>());
+            let lines = lines.filter(|fields| fields[0] == kind && !fields[1].ends_with("libprobe.so"));
+            lines.map(|fields| (Path::new(fields[1]).canonicalize().unwrap(), fields[fields.len() - 1])).collect()
+        };
+        assert!(listed("frame").len() >= 16, "{output}");
+        assert_eq!(listed("native"), listed("frame"));
+    }
+}
