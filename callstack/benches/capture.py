@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 FRAMES = 30
+RUNS = 9
 probe = ctypes.CDLL(sys.argv[1])
 probe.probe_time.restype = ctypes.c_double
 probe.probe_text.restype = ctypes.c_char_p
@@ -44,9 +45,10 @@ def kinds(stack: int) -> tuple[int, int]:
 
 base_python, base_native = kinds(measure(1, 0, 0, 1, False)[1])
 depths = FRAMES - base_python, FRAMES - base_native
-print(f"call stack, {FRAMES} Python + {FRAMES} native frames, seen before (Python {platform.python_version()})")
+version = platform.python_version()
+print(f"call stack, {FRAMES} Python + {FRAMES} native frames, seen before, best of {RUNS} runs (Python {version})")
 for count in (1, 8):
-    ours, stack = measure(count, *depths, 100_000, False)
-    theirs, frames = measure(count, *depths, 5_000, True)
+    ours, stack = min(measure(count, *depths, 10_000, False) for _ in range(RUNS))
+    theirs, frames = min(measure(count, *depths, 1_000, True) for _ in range(RUNS))
     assert kinds(stack) == (FRAMES, FRAMES)
     print(f"  {count} thread(s): {ours:.2f} us of CPU time; glibc backtrace ({frames} native frames): {theirs:.2f} us")

@@ -11,9 +11,7 @@ pub const HASHER: foldhash::fast::FixedState = foldhash::fast::FixedState::with_
 
 #[inline(always)]
 pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = HASHER.build_hasher();
-    value.hash(&mut hasher);
-    hasher.finish()
+    HASHER.hash_one(value)
 }
 
 #[inline(always)]

@@ -114,7 +114,8 @@ fn other_interpreters_give_native_frames_and_one_note() {
         let (stack, notes) = run(&mut python.script("exiting.py", &helpers));
         assert!(stack.contains("libc.so.6") && !stack.contains("python\t"), "{stack}");
         assert_eq!(notes.lines().count(), 1, "{notes}");
-        assert!(notes.contains(&format!("Python 3.{}.", python.minor)), "{notes}");
+        let version = if python.minor < 10 { "older than".into() } else { format!("Python 3.{}.", python.minor) };
+        assert!(notes.contains(&version), "{notes}");
         assert_eq!(notes.contains("free-threaded"), python.free_threaded, "{notes}");
     }
 }

@@ -39,14 +39,16 @@ fn describe(call: usize, sink: &dyn Sink) -> [u64; 3] {
         return [Rule::UNKNOWN.0, call as u64 + 1, 0];
     };
     let [id, role] = IMAGES.get_or_put(object.fingerprint(), || register(&object, sink));
-    let flags = if Role::from_word(role).owns(&object, call) {
+    let role = Role::from_word(role);
+    let rule = if matches!(role, Role::Greenlet) { None } else { Rule::find(&object, call) };
+    let flags = if role.owns(&object, call) {
         IN_INTERPRETER
     } else if id == 0 {
         REFUSED
     } else {
         0
     };
-    [Rule::find(&object, call).unwrap_or(Rule::UNKNOWN).0, (call + 1).wrapping_sub(object.bias) as u64, id | flags]
+    [rule.unwrap_or(Rule::UNKNOWN).0, (call + 1).wrapping_sub(object.bias) as u64, id | flags]
 }
 
 fn register(object: &Object, sink: &dyn Sink) -> [u64; 2] {

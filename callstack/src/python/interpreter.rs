@@ -1,6 +1,6 @@
 //! Finds the process's interpreter, and decides whether we can read it.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -89,7 +89,7 @@ impl Interpreter {
     fn inside(object: &Object) -> Option<Result<Self, String>> {
         let symbols = Symbols::of(object)?;
         let thread_state = symbols.address(MARKER)?;
-        let Some(version) = Version::of(&symbols) else { return Some(Err("of an unknown kind".into())) };
+        let Some(version) = Version::of(&symbols) else { return Some(Err("older than Python 3.10".into())) };
         let name = format!("Python {}.{}", version.major, version.minor);
         let layout = LAYOUTS.iter().find(|layout| (version.major, version.minor) == (3, layout.minor));
         let is_finalizing = symbols.address("Py_IsFinalizing").or_else(|| symbols.address("_Py_IsFinalizing"));
@@ -140,16 +140,14 @@ struct Version {
 }
 
 impl Version {
+    /// `None` before 3.10.
     fn of(symbols: &Symbols) -> Option<Self> {
         if let Some(address) = symbols.address("Py_Version") {
             // SAFETY: a constant unsigned long, from 3.11 on.
             let [.., major, minor, _, release] = unsafe { field::<u64>(address, 0) }.to_be_bytes();
             return Some(Self { major, minor, is_frozen: release >= 0xc0 });
         }
-        let address = symbols.address("Py_GetVersion")?;
-        // SAFETY: it returns a static C string, and is documented as safe before initialization.
-        let text = unsafe { CStr::from_ptr(transmute::<usize, unsafe extern "C" fn() -> *const c_char>(address)()) };
-        let mut numbers = text.to_str().ok()?.split('.').map(str::parse);
-        Some(Self { major: numbers.next()?.ok()?, minor: numbers.next()?.ok()?, is_frozen: true })
+        // `Py_GetVersion` rewrites a shared buffer, so it is not safe without the GIL. This function is new in 3.10.
+        symbols.address("Py_NewRef").map(|_| Self { major: 3, minor: 10, is_frozen: true })
     }
 }

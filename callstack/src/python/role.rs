@@ -12,12 +12,17 @@ pub enum Role {
     Interpreter,
     /// An application with the interpreter linked in.
     Embedder,
+    /// The greenlet module. It swaps parts of the thread's stack, so what lies above its frames is not their callers.
+    Greenlet,
 }
 
 impl Role {
     pub fn of(object: &Object, path: &[u8]) -> Self {
-        if is_python_file(path) {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        if is_python_file(name) {
             Self::Interpreter
+        } else if name.starts_with(b"_greenlet.") {
+            Self::Greenlet
         } else if Symbols::of(object).is_some_and(|symbols| symbols.address(MARKER).is_some()) {
             Self::Embedder
         } else {
@@ -27,13 +32,16 @@ impl Role {
 
     /// The inverse of `as u64`.
     pub fn from_word(word: u64) -> Self {
-        [Self::Interpreter, Self::Embedder].into_iter().find(|&role| role as u64 == word).unwrap_or(Self::Other)
+        [Self::Interpreter, Self::Embedder, Self::Greenlet]
+            .into_iter()
+            .find(|&role| role as u64 == word)
+            .unwrap_or(Self::Other)
     }
 
     /// Whether the code at `address`, in an object of this role, is the interpreter's.
     pub fn owns(self, object: &Object, address: usize) -> bool {
         match self {
-            Self::Other => false,
+            Self::Other | Self::Greenlet => false,
             Self::Interpreter => true,
             // Linkers keep a library's functions together, so the nearest exported name tells whose they are.
             Self::Embedder => Symbols::of(object)
@@ -43,18 +51,17 @@ impl Role {
     }
 }
 
-fn is_python_file(path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+fn is_python_file(name: &[u8]) -> bool {
     let mut stems = [&b"python"[..], b"libpython", b"platform-python"].into_iter();
     stems.any(|stem| matches!(name.strip_prefix(stem), Some([] | [b'2' | b'3'] | [b'2' | b'3', b'.', ..])))
 }
 
 #[test]
 fn only_the_interpreters_file_names_count() {
-    for path in ["/bin/python", "/bin/python3", "/bin/python3.14t", "/lib/libpython3.10.so.1.0"] {
-        assert!(is_python_file(path.as_bytes()), "{path}");
+    for name in ["python", "python3", "python3.14t", "libpython3.10.so.1.0"] {
+        assert!(is_python_file(name.as_bytes()), "{name}");
     }
-    for path in ["/python3.12/libtorch_python.so", "/bin/python_backend_stub", "/lib/libpython3_helpers.so"] {
-        assert!(!is_python_file(path.as_bytes()), "{path}");
+    for name in ["libtorch_python.so", "python_backend_stub", "libpython3_helpers.so"] {
+        assert!(!is_python_file(name.as_bytes()), "{name}");
     }
 }

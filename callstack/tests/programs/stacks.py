@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import importlib.util
 import os
 import sys
 import threading
@@ -194,6 +195,22 @@ class Stacks(unittest.TestCase):
         self.assertRegex(outline(through(helpers.call_from_jit_code, check)), "^check <lambda> JIT through test_")
         self.assertRegex(outline(through(helpers.call_from_jit_code, check)), "<module>$")
         self.assertEqual(outline(helpers.call_on_other_stack(probe.probe_capture)).split()[-1], "<module>")
+
+    @unittest.skipUnless(importlib.util.find_spec("greenlet"), "greenlet is not installed")
+    def test_a_greenlet_has_one_id_wherever_it_is_resumed_from(self):
+        import greenlet
+
+        def work():
+            while True:
+                main.switch(through(helpers.call, check))
+
+        def resume(depth):
+            return sorted([0], key=lambda _: resume(depth - 1)) if depth else stacks.add(child.switch())
+
+        main, child, stacks = greenlet.getcurrent(), greenlet.greenlet(work), set()
+        for depth in (5, *range(10)):
+            resume(depth)
+        self.assertEqual([outline(stack) for stack in stacks], ["check <lambda> C through work"])
 
     def test_recursion_is_cut_at_the_limit(self):
         def descend(depth):
