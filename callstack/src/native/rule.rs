@@ -103,25 +103,35 @@ impl Rule {
     }
 
     /// The caller's registers. Its stack pointer is always higher, so every walk ends.
-    #[inline]
+    #[inline(always)]
     pub fn step(self, frame: Registers, stack: &Stack) -> Option<Registers> {
         let has = |flag| self.0 & flag != 0;
         let read_slot = |base: usize, position: u32| {
             let words = (self.0 << (64 - SLOT_BITS - position)) as i64 >> (64 - SLOT_BITS);
             stack.read(base.wrapping_add_signed((words * WORD) as isize))
         };
-        if !has(STEPS) {
-            return None;
-        }
         let mut cfa = if has(CFA_FROM_FP) { frame.fp } else { frame.sp }.wrapping_add_signed(self.0 as isize >> 32);
-        if has(CFA_STORED) {
-            cfa = stack.read(cfa)?;
+        let (mut fp_base, pc);
+        // Each frame waits for the one before, so the usual frame gets a short path of its own.
+        if self.0 & (STEPS | CFA_STORED | SIGNAL | FP_FROM_FP) == STEPS {
+            (fp_base, pc) = (cfa, read_slot(cfa, PC_SLOT)?);
+        } else {
+            std::hint::cold_path();
+            if !has(STEPS) {
+                return None;
+            }
+            if has(CFA_STORED) {
+                cfa = stack.read(cfa)?;
+            }
+            fp_base = if has(SIGNAL) { frame.sp } else { cfa };
+            // A signal saves the address of an instruction that has not run, and not the address after a call.
+            pc = read_slot(fp_base, PC_SLOT)?.wrapping_add(has(SIGNAL).into());
+            if has(FP_FROM_FP) {
+                fp_base = frame.fp;
+            }
         }
-        let saved = if has(SIGNAL) { frame.sp } else { cfa };
-        // A signal saves the address of an instruction that has not run, and not the address after a call.
-        let pc = read_slot(saved, PC_SLOT)?.wrapping_add(has(SIGNAL).into());
         let fp = if has(FP_SAVED) {
-            read_slot(if has(FP_FROM_FP) { frame.fp } else { saved }, FP_SLOT).unwrap_or(0)
+            read_slot(fp_base, FP_SLOT).unwrap_or(0)
         } else if has(FP_LOST) {
             0
         } else {

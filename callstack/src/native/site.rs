@@ -1,7 +1,7 @@
 //! What is known about a return address.
 
 use super::rule::Rule;
-use crate::cache::{Cache, hash};
+use crate::cache::Cache;
 use crate::loader::{self, Object, Stamps};
 use crate::python::{Interpreter, Role};
 use crate::{Frame, Image, Sink};
@@ -25,7 +25,8 @@ impl Site {
     pub fn at(pc: usize, stamps: &mut Stamps, sink: &dyn Sink) -> Self {
         // A call that never returns can be the last instruction of its function, so ask about the byte before.
         let call = pc - 1;
-        let [rule, address, image] = SITES.get_or_put(hash((pc, stamps.at(call))), || describe(call, sink));
+        // A stamp is a hash already. Not mixing further is faster, and keeps an image's neighbouring calls together.
+        let [rule, address, image] = SITES.get_or_put(pc as u64 ^ stamps.at(call), || describe(call, sink));
         Self {
             rule: Rule(rule),
             frame: (image & REFUSED == 0).then_some(Frame::Native { image: image as u32, address }),
