@@ -1,0 +1,194 @@
+//! The entry points of the activity interface.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use super::buffers::{self, Complete, Request};
+use super::record::{kind, size_of_kind};
+use super::subscription::{check_id, check_subscriber};
+use super::{callbacks, check_running, cupti_api, sampling, tracer};
+use crate::fault::Fault;
+use crate::ffi::{Handle, Ptr};
+use crate::model::machine;
+use crate::process::{Inside, inside, lock};
+use crate::profile::{faults, release};
+use crate::release::Release;
+use crate::status::{Cupti, CuptiError, violation};
+
+const PER_THREAD_BUFFERS: u32 = 9;
+static ATTRIBUTES: Mutex<BTreeMap<u32, u64>> = Mutex::new(BTreeMap::new());
+
+/// A process uses either the old calls or those that take a subscriber.
+#[derive(Clone, Copy)]
+enum Dialect {
+    Old = 1,
+    WithSubscriber = 2,
+}
+
+fn speak(dialect: Dialect) -> Cupti {
+    static SPOKEN: AtomicU8 = AtomicU8::new(0);
+    check_running()?;
+    if SPOKEN.compare_exchange(0, dialect as u8, Relaxed, Relaxed).is_err_and(|spoken| spoken != dialect as u8) {
+        let code = match faults().has(Fault::MixedCallsNotCompatible) {
+            true => CuptiError::NOT_COMPATIBLE,
+            false => CuptiError::MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED,
+        };
+        return Err(code.violating("7.7", "old and _v2 activity calls are mixed"));
+    }
+    Ok(())
+}
+
+fn set_kind(dialect: Dialect, kind: u32, is_enabled: bool) -> Cupti {
+    speak(dialect)?;
+    if !(1..=release().last_activity_kind()).contains(&kind) {
+        return Err(
+            CuptiError::INVALID_KIND.violating("7.25", format_args!("this release has no activity kind {kind}"))
+        );
+    }
+    if is_enabled && kind == kind::SERIAL_KERNEL {
+        violation("7.25", "activity kind 3 serializes kernels and cannot time graphs");
+    }
+    if is_enabled
+        && kind == kind::KERNEL
+        && !machine().contexts.handles_where(|found| found.sampler.is_some()).is_empty()
+    {
+        sampling::check_coexistence()?;
+    }
+    tracer::set_kind(kind, is_enabled);
+    Ok(())
+}
+
+/// An attribute's value, and its width in bytes.
+fn attribute(id: u32) -> Cupti<(u64, usize)> {
+    let (default, width) = match id {
+        _ if id > release().last_activity_attribute() => {
+            return Err(CuptiError::INVALID_PARAMETER.violating("7.12", format_args!("no activity attribute {id}")));
+        }
+        0 => (3_200_000, 8),
+        1 => (8 << 20, 8),
+        2 | 4 => (250, 8),
+        3 => (25_000, 8),
+        6 | 7 => (3, 8),
+        8 => (1, 1),
+        PER_THREAD_BUFFERS => ((release() >= Release::V13_0).into(), 1),
+        10 => (16 << 20, 8),
+        _ => (0, 1),
+    };
+    Ok((lock(&ATTRIBUTES).get(&id).copied().unwrap_or(default), width))
+}
+
+fn check_width(size: Ptr<usize>, width: usize) -> Cupti {
+    if size.get()? >= width { Ok(()) } else { Err(CuptiError::PARAMETER_SIZE_NOT_SUFFICIENT) }
+}
+
+cupti_api! {
+    fn cuptiActivityRegisterCallbacks(request: Option<Request>, complete: Option<Complete>) {
+        let (Some(request), Some(complete)) = (request, complete) else {
+            return Err(CuptiError::INVALID_PARAMETER.violating("7.24", "a buffer callback is null"));
+        };
+        speak(Dialect::Old)?;
+        buffers::PER_THREAD.store(release() >= Release::V12_3 && attribute(PER_THREAD_BUFFERS)?.0 != 0, Relaxed);
+        buffers::register(request, complete);
+        Ok(())
+    }
+
+    fn cuptiActivityEnable(kind: u32) {
+        set_kind(Dialect::Old, kind, true)
+    }
+
+    fn cuptiActivityDisable(kind: u32) {
+        set_kind(Dialect::Old, kind, false)
+    }
+
+    fn cuptiActivityEnable_v2(subscriber: Handle, kind: u32, _config: usize) {
+        check_subscriber(subscriber)?;
+        set_kind(Dialect::WithSubscriber, kind, true)
+    }
+
+    fn cuptiActivityDisable_v2(subscriber: Handle, kind: u32, _config: usize) {
+        check_subscriber(subscriber)?;
+        set_kind(Dialect::WithSubscriber, kind, false)
+    }
+
+    fn cuptiActivityEnableDriverApi(id: u32, enable: u8) {
+        check_id(callbacks::DRIVER_API, id)?;
+        tracer::DRIVER_CALL_EXCEPTIONS[id as usize].store(tracer::traces(kind::DRIVER) != (enable != 0), Relaxed);
+        Ok(())
+    }
+
+    fn cuptiActivityEnableHWTrace(_enable: u8) {
+        Err(CuptiError::NOT_SUPPORTED)
+    }
+
+    fn cuptiActivityFlushAll(_flags: u32) {
+        check_running()?;
+        if !buffers::is_registered() {
+            return Err(CuptiError::INVALID_OPERATION.violating("7.23", "a flush before buffer callbacks are registered"));
+        }
+        if matches!(inside(), Inside::ResourceCallback | Inside::OtherCallback) {
+            return Err(CuptiError::INVALID_OPERATION.violating("7.23", "a flush from this kind of callback deadlocks"));
+        }
+        buffers::flush();
+        Ok(())
+    }
+
+    // The period only hurries full buffers, which the worker completes at once anyway.
+    fn cuptiActivityFlushPeriod(_milliseconds: u32) {
+        check_running()
+    }
+
+    fn cuptiActivityGetNextRecord(buffer: Ptr<u8>, valid_bytes: usize, record: Ptr<Ptr<u32>>) {
+        if buffer.is_null() {
+            return Err(CuptiError::INVALID_PARAMETER);
+        }
+        let size_of = |record: Ptr<u32>| size_of_kind(record.get()?).ok_or(CuptiError::INVALID_KIND);
+        let previous = record.get()?;
+        let offset = if previous.is_null() { 0 } else { previous.address().wrapping_sub(buffer.address()) + size_of(previous)? };
+        if offset >= valid_bytes {
+            return Err(CuptiError::MAX_LIMIT_REACHED);
+        }
+        let next = buffer.at(offset).cast();
+        if size_of(next)? > valid_bytes - offset { Err(CuptiError::INVALID_KIND) } else { record.set(next) }
+    }
+
+    fn cuptiActivityGetNumDroppedRecords(_context: Handle, _stream: u32, dropped: Ptr<usize>) {
+        check_running()?;
+        dropped.set(buffers::DROPPED.swap(0, Relaxed))
+    }
+
+    fn cuptiActivitySetAttribute(id: u32, size: Ptr<usize>, value: Ptr<u8>) {
+        let (_, width) = attribute(id)?;
+        check_width(size, width)?;
+        let value = if width == 1 { value.get()?.into() } else { value.cast().get()? };
+        lock(&ATTRIBUTES).insert(id, value);
+        Ok(())
+    }
+
+    fn cuptiActivityGetAttribute(id: u32, size: Ptr<usize>, value: Ptr<u8>) {
+        let (known, width) = attribute(id)?;
+        check_width(size, width)?;
+        size.offer(width);
+        if width == 1 { value.set(known as u8) } else { value.cast().set(known) }
+    }
+
+    fn cuptiActivityRegisterTimestampCallback(_callback: usize) {
+        static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+        if IS_REGISTERED.swap(true, Relaxed) || crate::driver::is_initialized() || tracer::traces_anything() {
+            violation("7.27", "a timestamp callback was registered late or again");
+        }
+        Ok(())
+    }
+
+    fn cuptiSetThreadIdType(kind: u32) {
+        if kind > 1 {
+            return Err(CuptiError::NOT_SUPPORTED);
+        }
+        tracer::USES_SYSTEM_THREAD_IDS.store(kind == 1, Relaxed);
+        Ok(())
+    }
+
+    fn cuptiGetThreadIdType(kind: Ptr<u32>) {
+        kind.set(tracer::USES_SYSTEM_THREAD_IDS.load(Relaxed).into())
+    }
+}

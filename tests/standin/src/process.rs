@@ -1,0 +1,112 @@
+//! Facts about the process and the calling thread.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::time::SystemTime;
+
+use crate::ffi::Handle;
+
+/// The client code that the stand-in is running on a thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Inside {
+    Application,
+    Injection,
+    ApiCallback,
+    ResourceCallback,
+    OtherCallback,
+}
+
+/// Has no destructor, so exit handlers can still use it.
+pub struct Thread {
+    ordinal: Cell<usize>,
+    pub inside: Cell<Inside>,
+    pub context: Cell<Handle>,
+    /// Of the driver call in progress.
+    pub correlation: Cell<u32>,
+    /// Whether that call takes stream 0 for this thread's own stream.
+    pub per_thread_stream: Cell<bool>,
+    pub capture_mode: Cell<u32>,
+    pub last_cupti_error: Cell<u32>,
+}
+
+thread_local! {
+    pub static THREAD: Thread = const {
+        Thread {
+            ordinal: Cell::new(0),
+            inside: Cell::new(Inside::Application),
+            context: Cell::new(Handle::NULL),
+            correlation: Cell::new(0),
+            per_thread_stream: Cell::new(false),
+            capture_mode: Cell::new(0),
+            last_cupti_error: Cell::new(0),
+        }
+    };
+}
+
+/// A small number that no other thread of the process has had.
+pub fn thread_ordinal() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    THREAD.with(|thread| {
+        if thread.ordinal.get() == 0 {
+            thread.ordinal.set(NEXT.fetch_add(1, Relaxed));
+        }
+        thread.ordinal.get()
+    })
+}
+
+pub fn inside() -> Inside {
+    THREAD.with(|thread| thread.inside.get())
+}
+
+pub fn correlation() -> u32 {
+    THREAD.with(|thread| thread.correlation.get())
+}
+
+pub fn run_client<T>(scope: Inside, client: impl FnOnce() -> T) -> T {
+    THREAD.with(|thread| {
+        let outer = thread.inside.replace(scope);
+        let result = client();
+        thread.inside.set(outer);
+        result
+    })
+}
+
+/// Nanoseconds of `CLOCK_REALTIME`, the clock of every simulated time.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+static DRIVER_GONE: AtomicBool = AtomicBool::new(false);
+
+/// From now on a forked child refuses every call before it takes a lock, which a vanished thread may hold.
+pub fn watch_forks() {
+    static REGISTERED: Once = Once::new();
+    extern "C" fn in_child() {
+        FORKED.store(true, Relaxed);
+    }
+    // SAFETY: the handler only stores a flag, and the library is never unloaded.
+    REGISTERED.call_once(|| unsafe { _ = libc::pthread_atfork(None, None, Some(in_child)) });
+}
+
+pub fn is_forked_child() -> bool {
+    FORKED.load(Relaxed)
+}
+
+/// Shuts the driver down before any exit handler that is already registered runs.
+pub fn lose_driver_at_exit() {
+    extern "C" fn at_exit() {
+        DRIVER_GONE.store(true, Relaxed);
+    }
+    // SAFETY: as in `watch_forks`.
+    unsafe { libc::atexit(at_exit) };
+}
+
+pub fn is_driver_gone() -> bool {
+    DRIVER_GONE.load(Relaxed)
+}
