@@ -18,6 +18,7 @@ const RTLD_DL_SYMENT: c_int = 1;
 
 macro_rules! forward {
     ($($name:ident)*) => {
+        #[allow(non_camel_case_types)]
         enum Slot { $($name),* }
 
         const EXPORTS: &[(&str, Function)] = &[$((concat!(stringify!($name), "\0"), $name)),*];
@@ -35,26 +36,19 @@ macro_rules! forward {
     };
 }
 
-#[allow(non_camel_case_types)]
-mod api {
-    use super::{Function, NOT_INITIALIZED, TARGETS};
-
-    pub(super) const ALL: &[(&str, Function)] = EXPORTS;
-
-    forward! {
-        cuptiActivityDisable cuptiActivityDisable_v2 cuptiActivityEnable cuptiActivityEnableDriverApi
-        cuptiActivityEnableHWTrace cuptiActivityEnable_v2 cuptiActivityFlushAll cuptiActivityFlushPeriod
-        cuptiActivityGetAttribute cuptiActivityGetNextRecord cuptiActivityGetNumDroppedRecords
-        cuptiActivityRegisterCallbacks cuptiActivityRegisterTimestampCallback cuptiActivitySetAttribute
-        cuptiEnableAllDomains cuptiEnableCallback cuptiEnableDomain cuptiFinalize cuptiGetCallbackState
-        cuptiGetContextId cuptiGetCubinCrc cuptiGetDeviceId cuptiGetErrorMessage cuptiGetGraphExecId cuptiGetGraphId
-        cuptiGetGraphNodeId cuptiGetLastError cuptiGetResultString cuptiGetSassToSourceCorrelation cuptiGetStreamId
-        cuptiGetStreamIdEx cuptiGetThreadIdType cuptiGetTimestamp cuptiGetVersion cuptiPCSamplingDisable
-        cuptiPCSamplingEnable cuptiPCSamplingGetConfigurationAttribute cuptiPCSamplingGetData
-        cuptiPCSamplingGetNumStallReasons cuptiPCSamplingGetStallReasons cuptiPCSamplingSetConfigurationAttribute
-        cuptiPCSamplingStart cuptiPCSamplingStop cuptiRegisterComputeCrcCallback cuptiSetThreadIdType cuptiSubscribe
-        cuptiSubscribe_v2 cuptiUnsubscribe
-    }
+forward! {
+    cuptiActivityDisable cuptiActivityDisable_v2 cuptiActivityEnable cuptiActivityEnableDriverApi
+    cuptiActivityEnableHWTrace cuptiActivityEnable_v2 cuptiActivityFlushAll cuptiActivityFlushPeriod
+    cuptiActivityGetAttribute cuptiActivityGetNextRecord cuptiActivityGetNumDroppedRecords
+    cuptiActivityRegisterCallbacks cuptiActivityRegisterTimestampCallback cuptiActivitySetAttribute
+    cuptiEnableAllDomains cuptiEnableCallback cuptiEnableDomain cuptiFinalize cuptiGetCallbackState
+    cuptiGetContextId cuptiGetCubinCrc cuptiGetDeviceId cuptiGetErrorMessage cuptiGetGraphExecId cuptiGetGraphId
+    cuptiGetGraphNodeId cuptiGetLastError cuptiGetResultString cuptiGetSassToSourceCorrelation cuptiGetStreamId
+    cuptiGetStreamIdEx cuptiGetThreadIdType cuptiGetTimestamp cuptiGetVersion cuptiPCSamplingDisable
+    cuptiPCSamplingEnable cuptiPCSamplingGetConfigurationAttribute cuptiPCSamplingGetData
+    cuptiPCSamplingGetNumStallReasons cuptiPCSamplingGetStallReasons cuptiPCSamplingSetConfigurationAttribute
+    cuptiPCSamplingStart cuptiPCSamplingStop cuptiRegisterComputeCrcCallback cuptiSetThreadIdType cuptiSubscribe
+    cuptiSubscribe_v2 cuptiUnsubscribe
 }
 
 /// Stays empty without a stand-in driver; every call then fails as CUPTI 12 does without a driver.
@@ -66,7 +60,7 @@ static ON_LOAD: extern "C" fn() = connect;
 
 extern "C" fn connect() {
     let Some(lookup) = driver_lookup() else { return };
-    let targets = api::ALL.iter().map(|&(name, export)| {
+    let targets = EXPORTS.iter().map(|&(name, export)| {
         // SAFETY: each name ends in a NUL.
         let target = unsafe { lookup(name.as_ptr().cast()) };
         if target.is_none() {

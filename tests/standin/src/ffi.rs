@@ -48,6 +48,11 @@ impl<T: Copy> Ptr<T> {
         if self.is_null() { self } else { Self(self.0.wrapping_add(index)) }
     }
 
+    /// Checks an output before there is anything to undo.
+    pub fn require(self) -> Result<(), NullPointer> {
+        if self.is_null() { Err(NullPointer) } else { Ok(()) }
+    }
+
     pub fn get(self) -> Result<T, NullPointer> {
         // SAFETY: the pointer is not null, so the caller vouches for it.
         (!self.is_null()).then(|| unsafe { self.0.read_unaligned() }).ok_or(NullPointer)

@@ -82,20 +82,27 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+static FORKED_AFTER_INIT: AtomicBool = AtomicBool::new(false);
 static DRIVER_GONE: AtomicBool = AtomicBool::new(false);
 
-/// From now on a forked child refuses every call before it takes a lock, which a vanished thread may hold.
+/// From now on a forked child refuses calls before it takes a lock, which a vanished thread may hold.
 pub fn watch_forks() {
     static REGISTERED: Once = Once::new();
     extern "C" fn in_child() {
         FORKED.store(true, Relaxed);
+        FORKED_AFTER_INIT.store(crate::driver::is_initialized(), Relaxed);
     }
-    // SAFETY: the handler only stores a flag, and the library is never unloaded.
+    // SAFETY: the handler only stores flags, and the library is never unloaded.
     REGISTERED.call_once(|| unsafe { _ = libc::pthread_atfork(None, None, Some(in_child)) });
 }
 
 pub fn is_forked_child() -> bool {
     FORKED.load(Relaxed)
+}
+
+/// A child can start the driver only if its parent had not.
+pub fn is_forked_after_init() -> bool {
+    FORKED_AFTER_INIT.load(Relaxed)
 }
 
 /// Shuts the driver down before any exit handler that is already registered runs.

@@ -51,7 +51,7 @@ impl Release {
 
     /// One more than the last callback id of a domain, or `None` if the release lacks the domain.
     pub fn callback_limit(self, domain: u32) -> Option<u32> {
-        const API_LIMITS: [(Release, [u32; 2]); 12] = [
+        const API_LIMITS: [(Release, [u32; 2]); 13] = [
             (Release::V12_2, [718, 451]),
             (Release::V12_3, [733, 465]),
             (Release::V12_4, [754, 468]),
@@ -64,8 +64,9 @@ impl Release {
             (Release::V13_2, [846, 559]),
             (Release::V13_3, [860, 559]),
             (Release::V13_4, [868, 566]),
+            (Release::V13_5, [877, 567]),
         ];
-        let api = if self >= Self::V13_5 { [877, 567] } else { self.pick([701, 445], &API_LIMITS) };
+        let api = self.pick([701, 445], &API_LIMITS);
         match domain {
             1 | 2 => Some(api[domain as usize - 1]),
             3 => Some(self.pick(21, &[(Self::V12_2, 22), (Self::V13_0, 24), (Self::V13_5, 26)])),

@@ -124,7 +124,7 @@ cupti_api! {
     fn cuptiActivityFlushAll(_flags: u32) {
         check_running()?;
         if !buffers::is_registered() {
-            return Err(CuptiError::INVALID_OPERATION.violating("7.23", "a flush before buffer callbacks are registered"));
+            return Err(CuptiError::INVALID_OPERATION.violating("7.23", "a flush before callbacks are registered"));
         }
         if matches!(inside(), Inside::ResourceCallback | Inside::OtherCallback) {
             return Err(CuptiError::INVALID_OPERATION.violating("7.23", "a flush from this kind of callback deadlocks"));
@@ -144,7 +144,10 @@ cupti_api! {
         }
         let size_of = |record: Ptr<u32>| size_of_kind(record.get()?).ok_or(CuptiError::INVALID_KIND);
         let previous = record.get()?;
-        let offset = if previous.is_null() { 0 } else { previous.address().wrapping_sub(buffer.address()) + size_of(previous)? };
+        let offset = match previous.is_null() {
+            true => 0,
+            false => previous.address().wrapping_sub(buffer.address()) + size_of(previous)?,
+        };
         if offset >= valid_bytes {
             return Err(CuptiError::MAX_LIMIT_REACHED);
         }

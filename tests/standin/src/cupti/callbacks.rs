@@ -167,13 +167,12 @@ pub struct ApiCall {
 impl ApiCall {
     /// Runs `body` between the enter and the exit callback.
     pub fn around(self, body: &mut dyn FnMut() -> u32) -> u32 {
-        let (mut context, mut context_id) = (context::current(), 0);
-        let mut symbol = None;
-        if context != Handle::NULL {
+        let mut context = context::current();
+        let (mut context_id, symbol) = {
             let machine = machine();
-            context_id = machine.contexts.get(context).map_or(0, |context| context.id);
-            symbol = self.function.and_then(|function| machine.name_of(function).ok());
-        }
+            let symbol = self.function.and_then(|function| machine.name_of(function).ok());
+            (machine.contexts.get(context).map_or(0, |context| context.id), symbol)
+        };
         let mut copy = symbol.and_then(|name| distorted(name.text));
         let symbol_name = match (&copy, symbol) {
             (Some(copy), _) => copy.as_ptr() as usize,

@@ -41,7 +41,7 @@ impl Name {
     /// Notices a `free` by the links that the allocator writes over the start of a freed block.
     pub fn check_not_freed(&self) {
         let length = (self.text.len() + 1).min(16);
-        // SAFETY: the block is live unless the client broke the rule. Even then the allocator keeps small blocks mapped.
+        // SAFETY: the block is live unless the client broke the rule. Even then a small block stays mapped.
         let seen = unsafe { std::slice::from_raw_parts(self.address() as *const u8, length) };
         if !seen.iter().eq(self.text.iter().chain(&[0]).take(length)) {
             violation("7.21", format_args!("the shared name {} was freed", self.text.escape_ascii()));

@@ -41,6 +41,8 @@ pub struct Sampler {
     is_overflowed: bool,
     range_id: u64,
     lost_samples: u64,
+    /// At instructions that get no record, because none of their reasons is collected.
+    unselected_samples: u64,
     /// Total, dropped and non-user samples reported so far.
     reported: [u64; 3],
 }
@@ -80,7 +82,10 @@ impl Sampler {
         for (kernel, launches) in std::mem::take(&mut self.undecoded).into_values() {
             for (instruction, samples) in kernel.samples.iter().enumerate() {
                 let collected = samples.counts.iter().filter(|(reason, _)| self.options.collects(*reason));
-                let Some(largest) = collected.map(|&(_, count)| count).max() else { continue };
+                let Some(largest) = collected.map(|&(_, count)| count).max() else {
+                    self.unselected_samples += samples.total * launches;
+                    continue;
+                };
                 // A count has 32 bits, so very many launches make several records.
                 let mut left = launches;
                 while left > 0 {
@@ -191,7 +196,8 @@ impl Sampler {
         let extra = |fault| faults().amount(fault).filter(|_| header.records > 0).unwrap_or(0);
         let dropped = std::mem::take(&mut self.lost_samples) + extra(Fault::DroppedSamples);
         let non_user = extra(Fault::NonUserSamples);
-        let mut totals = [header.total_samples + dropped + non_user, dropped, non_user];
+        let unselected = std::mem::take(&mut self.unselected_samples);
+        let mut totals = [header.total_samples + unselected + dropped + non_user, dropped, non_user];
         if faults().has(Fault::CumulativeTotals) {
             self.reported = std::array::from_fn(|index| self.reported[index] + totals[index]);
             totals = self.reported;

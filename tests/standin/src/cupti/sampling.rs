@@ -199,7 +199,7 @@ cupti_api! {
     fn cuptiPCSamplingStart(block: Ptr<Block<()>>) {
         with_sampler(block, |sampler, ()| {
             if !sampler.options.has_start_stop || std::mem::replace(&mut sampler.is_started, true) {
-                return Err(CuptiError::INVALID_OPERATION.violating("7.13", "Start without start/stop control, or twice"));
+                return Err(CuptiError::INVALID_OPERATION.violating("7.13", "Start without attribute 6, or twice"));
             }
             Ok(())
         })

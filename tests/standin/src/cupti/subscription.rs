@@ -24,7 +24,7 @@ struct SubscriberParams {
 }
 
 fn subscribe(subscriber: Ptr<Handle>, callback: Option<Callback>, user_data: usize) -> Cupti {
-    subscriber.get()?;
+    subscriber.require()?;
     if faults().has(Fault::SubscriberTaken) {
         REFUSED.store(true, Relaxed);
     }

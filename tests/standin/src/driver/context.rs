@@ -23,7 +23,7 @@ fn pop() -> Handle {
 }
 
 fn create(output: Ptr<Handle>, flags: u32, device: i32) -> Cuda {
-    output.get()?;
+    output.require()?;
     let context = context::create(device, flags)?;
     push(context)?;
     output.set(context)
@@ -145,7 +145,7 @@ driver_api! {
     }
 
     fn cuDevicePrimaryCtxRetain 386 (context: Ptr<Handle>, device: i32) {
-        context.get()?;
+        context.require()?;
         context.set(context::retain_primary(device)?)
     }
 

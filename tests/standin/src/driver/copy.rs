@@ -91,7 +91,9 @@ impl Copy3D {
 
 /// Declares a call that waits, and its twin that takes a stream as its last argument.
 macro_rules! blocking_and_async {
-    ($($($blocking:ident $blocking_id:literal)|+, $($async:ident $async_id:literal)|+ ($($arguments:tt)*) $work:block)*) => {
+    ($(
+        $($blocking:ident $blocking_id:literal)|+, $($async:ident $async_id:literal)|+ ($($arguments:tt)*) $work:block
+    )*) => {
         driver_api! {$(
             fn $($blocking $blocking_id)|+ ($($arguments)*) { submit_and_wait($work?) }
             fn $($async $async_id)|+ ($($arguments)*, stream: Handle) { submit(stream, $work?) }

@@ -39,7 +39,7 @@ fn attribute(function: Handle, id: u32) -> Cuda<i32> {
         5 | 6 => major * 10 + minor,
         MAX_DYNAMIC_SHARED_BYTES => (48_u32 << 10).saturating_sub(kernel.static_shared_bytes),
         9 => u32::MAX, // no preferred carve-out
-        ..=LAST_ATTRIBUTE => 0,
+        2 | 3 | 7 | 10..=LAST_ATTRIBUTE => 0,
         _ => return Err(CudaError::INVALID_VALUE),
     };
     Ok(function.attributes.get(&id).copied().unwrap_or(default as i32))
@@ -132,7 +132,9 @@ driver_api! {
         offset.set(parameter.0)
     }
 
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor 374 (blocks: Ptr<u32>, function: Handle, threads: u32, shared: usize) {
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor 374 (
+        blocks: Ptr<u32>, function: Handle, threads: u32, shared: usize,
+    ) {
         blocks.set(blocks_per_sm(function, threads, shared)?)
     }
 

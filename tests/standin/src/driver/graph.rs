@@ -13,7 +13,7 @@ use crate::status::{Cuda, CudaError};
 type Nodes = Ptr<Handle>;
 
 fn add(node: Ptr<Handle>, graph: Handle, after: Nodes, count: usize, work: Work) -> Cuda {
-    node.get()?;
+    node.require()?;
     let after = after.to_vec(count)?;
     node.set(edit(|machine, notices| machine.add_node(graph, &after, work, notices))?)
 }

@@ -19,7 +19,7 @@ struct InstantiateParams {
 }
 
 fn instantiate(exec: Ptr<Handle>, graph: Handle, flags: u64) -> Cuda {
-    exec.get()?;
+    exec.require()?;
     exec.set(edit(|machine, notices| machine.instantiate(graph, flags, notices))?)
 }
 

@@ -57,6 +57,7 @@ fn introduced_in(name: &str) -> c_int {
     match name {
         "cuCtxDestroy_v2" | "cuCtxPushCurrent_v2" | "cuCtxPopCurrent_v2" => 4000,
         "cuStreamDestroy_v2" | "cuEventDestroy_v2" => 4000,
+        "cuMemHostRegister_v2" => 6050,
         "cuStreamBeginCapture_v2" => 10_010,
         "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2" | "cuDevicePrimaryCtxSetFlags_v2" => 11_000,
         "cuGraphInstantiate_v2" => 11_000,
@@ -134,7 +135,9 @@ driver_api! {
         found.map(drop).ok_or(CudaError::NOT_FOUND)
     }
 
-    fn cuGetProcAddress_v2 677 (name: Ptr<u8>, address: Ptr<*mut c_void>, version: c_int, flags: u64, status: Ptr<u32>) {
+    fn cuGetProcAddress_v2 677 (
+        name: Ptr<u8>, address: Ptr<*mut c_void>, version: c_int, flags: u64, status: Ptr<u32>,
+    ) {
         let found = proc_address(name, version, flags)?;
         status.offer(found.is_none().into());
         address.set(found.unwrap_or_default())

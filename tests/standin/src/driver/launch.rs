@@ -126,7 +126,9 @@ driver_api! {
         launch_legacy(function, [width, height, 1], stream)
     }
 
-    fn cuLaunchHostFunc 527 | cuLaunchHostFunc_ptsz 528 (stream: Handle, function: Option<HostFunction>, argument: usize) {
+    fn cuLaunchHostFunc 527 | cuLaunchHostFunc_ptsz 528 (
+        stream: Handle, function: Option<HostFunction>, argument: usize,
+    ) {
         call_host(stream, function, argument)
     }
 

@@ -11,7 +11,7 @@ use crate::profile::profile;
 use crate::status::{Cuda, CudaError};
 
 fn allocate(address: Ptr<usize>, bytes: usize, kind: MemoryKind) -> Cuda {
-    address.get()?;
+    address.require()?;
     let (id, device) = machine().context(context::current()).map(|context| (context.id, context.device))?;
     let allocation = machine().memory.allocate(bytes, kind, context::current(), device)?;
     tracer::memory(&allocation, false, id);
@@ -147,7 +147,9 @@ driver_api! {
 
     fn cuPointerGetAttributes 450 (count: u32, ids: Ptr<u32>, values: Ptr<Ptr<usize>>, address: usize) {
         let found = find(address).ok();
-        (0..count as usize).try_for_each(|at| pointer_attribute(values.at(at).get()?, ids.at(at).get()?, address, found))
+        (0..count as usize).try_for_each(|at| {
+            pointer_attribute(values.at(at).get()?, ids.at(at).get()?, address, found)
+        })
     }
 
     fn cuMemAdvise 457 (address: usize, _bytes: usize, _advice: u32, _device: i32) {
@@ -158,7 +160,9 @@ driver_api! {
         find(address).map(drop)
     }
 
-    fn cuMemPrefetchAsync 467 | cuMemPrefetchAsync_ptsz 468 (address: usize, _bytes: usize, _device: i32, _stream: Handle) {
+    fn cuMemPrefetchAsync 467 | cuMemPrefetchAsync_ptsz 468 (
+        address: usize, _bytes: usize, _device: i32, _stream: Handle,
+    ) {
         find(address).map(drop)
     }
 

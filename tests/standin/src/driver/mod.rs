@@ -20,7 +20,7 @@ use crate::cupti::callbacks::{self, ApiCall, DRIVER_API, RUNTIME_API};
 use crate::cupti::tracer;
 use crate::fault::Fault;
 use crate::ffi::Handle;
-use crate::process::{Inside, THREAD, is_driver_gone, is_forked_child, now};
+use crate::process::{Inside, THREAD, is_driver_gone, is_forked_after_init, now};
 use crate::profile::faults;
 use crate::status::{Cuda, CudaError, violation};
 
@@ -69,12 +69,12 @@ impl Entry {
     fn call(&self, parameters: *const c_void, function: Option<Handle>, body: &mut dyn FnMut() -> Cuda) -> u32 {
         static CALLS: AtomicU32 = AtomicU32::new(0);
         let mut body = || body().map_or_else(|error| error.0, |()| 0);
-        if is_forked_child() || is_driver_gone() || !is_initialized() {
+        if is_forked_after_init() || is_driver_gone() || !is_initialized() {
             if self.is(&["cuDriverGetVersion", "cuGetError", "cuGetProcAddress"]) {
                 return body();
             } else if is_driver_gone() {
                 return CudaError::DEINITIALIZED.0;
-            } else if is_forked_child() || !self.is(&["cuInit"]) {
+            } else if is_forked_after_init() || !self.is(&["cuInit"]) {
                 return CudaError::NOT_INITIALIZED.0;
             }
         }

@@ -182,7 +182,10 @@ driver_api! {
     fn cuEventRecordWithFlags 587 | cuEventRecordWithFlags_ptsz 588 (event: Handle, stream: Handle, flags: u32) {
         const EXTERNAL: u32 = 1;
         machine().events.get(event)?;
-        if flags == EXTERNAL { stream::submit(stream, Work::RecordEvent(event)) } else { machine().record_event(event, stream) }
+        match flags {
+            EXTERNAL => stream::submit(stream, Work::RecordEvent(event)),
+            _ => machine().record_event(event, stream),
+        }
     }
 
     fn cuEventQuery 120 (event: Handle) {
