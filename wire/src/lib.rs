@@ -1,1 +1,23 @@
+//! All that an engine's process and the collector share: settings, the handshake, and one piece of shared memory.
+//!
+//! The memory holds a ring of fixed-size [`Record`]s and an append-only log of [`Definition`]s. Writers never wait: a
+//! full ring refuses the record. The reader trusts no length that it finds there, and its position lives in the
+//! shared memory too, so a new collector goes on where a killed one stopped.
 
+mod definition;
+mod handshake;
+mod log;
+mod memory;
+mod record;
+mod ring;
+pub mod settings;
+
+pub use definition::{Definition, Frame, GraphNode, Identity};
+pub use handshake::{HandshakeError, Listener, connect, has_hung_up, receive_memory};
+pub use log::{Budget, Entry, LogError, LogReader, LogWriter};
+pub use memory::{Counter, SharedMemory};
+pub use record::{Drain, Kernel, Launch, Record, Records, Replay, Sample, Shape, Transfer, WireRecord};
+pub use ring::{Lane, RingReader};
+
+/// Raised with every change to a record, a definition or the memory's layout. Both sides must have the same.
+pub const VERSION: u32 = 1;

@@ -1,0 +1,92 @@
+//! What is sent once and then referred to by id. A definition's id is its place in the log, counted from 1.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Shape;
+
+/// Who the engine is, in its own words: the collector may not be able to see it in `/proc`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// Tells this process from any other with the same pid.
+    pub token: u64,
+    pub pid: u32,
+    pub started: u64,
+    pub name: String,
+    pub host: String,
+    /// As typed; the collector removes secrets before it stores anything.
+    pub command: Vec<String>,
+    pub directory: String,
+    /// Python `site-packages` folders in use.
+    pub package_roots: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Frame {
+    /// A return address, as an ELF virtual address in an `Image`.
+    Native {
+        image: u32,
+        address: u64,
+    },
+    Python {
+        code: u32,
+        line: u32,
+    },
+}
+
+/// A kernel in an executable graph.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GraphNode {
+    pub function: u32,
+    /// The stack that captured or added the node.
+    pub stack: u32,
+    pub shape: Shape,
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Definition {
+    /// Always the first.
+    Identity(Identity),
+    /// A version or a setting in force.
+    Fact {
+        name: String,
+        value: String,
+    },
+    /// Something that was switched off or went wrong, with its cause and cure.
+    Note {
+        time: u64,
+        text: String,
+    },
+    /// Tracing began, or sampling did on some device.
+    Started {
+        sampling: bool,
+    },
+    Device {
+        ordinal: u32,
+        name: String,
+        uuid: Option<String>,
+        attributes: Vec<(String, u64)>,
+    },
+    /// A kernel's or a stall reason's name.
+    Text(String),
+    /// Its bytes are the entry's payload.
+    Cubin,
+    Function {
+        name: u32,
+        cubin: u32,
+    },
+    Image {
+        path: Vec<u8>,
+        build_id: Vec<u8>,
+    },
+    Code {
+        function: String,
+        file: String,
+    },
+    /// Innermost frame first.
+    Stack {
+        frames: Vec<Frame>,
+        truncated: bool,
+    },
+    Graph(Vec<GraphNode>),
+}

@@ -1,0 +1,154 @@
+//! The Unix socket over which an engine hands its shared memory to the collector.
+//!
+//! The engine sends one greeting with the descriptor and never waits for an answer, so a process can end before the
+//! collector has even accepted it. After that the connection only tells each side when the other has gone.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+
+use crate::{SharedMemory, VERSION};
+
+const MAGIC: [u8; 8] = *b"PPINGCUP";
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+#[derive(Debug, thiserror::Error)]
+pub enum HandshakeError {
+    #[error("the other side runs as user {0}; run the engine and the collector as the same user")]
+    OtherUser(u32),
+    #[error("the other side is not a pping library")]
+    NotPping,
+    #[error("the other side hung up")]
+    HungUp,
+    #[error(
+        "its library speaks wire version {0} and this collector speaks {VERSION}; use the library that `pping lib-path` prints"
+    )]
+    OtherVersion(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<Errno> for HandshakeError {
+    fn from(error: Errno) -> Self {
+        Self::Io(error.into())
+    }
+}
+
+/// Offers `memory` to the collector at `path`, without blocking.
+pub fn connect(path: &Path, memory: BorrowedFd<'_>) -> Result<OwnedFd, HandshakeError> {
+    let socket = dial(path)?;
+    check_user(socket.as_fd())?;
+    let descriptors = [memory];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    let version = VERSION.to_le_bytes();
+    net::sendmsg(&socket, &[IoSlice::new(&MAGIC), IoSlice::new(&version)], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(socket)
+}
+
+/// Reads an accepted engine's greeting; `None` if it has not arrived yet.
+pub fn receive_memory(socket: BorrowedFd<'_>) -> Result<Option<SharedMemory>, HandshakeError> {
+    check_user(socket)?;
+    let (mut magic, mut version) = ([0; 8], [0; 4]);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut parts = [IoSliceMut::new(&mut magic), IoSliceMut::new(&mut version)];
+    match net::recvmsg(socket, &mut parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
+        Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
+        Ok(received) if received.bytes == 0 => return Err(HandshakeError::HungUp),
+        received => received?,
+    };
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    match (magic, u32::from_le_bytes(version), descriptor) {
+        (MAGIC, VERSION, Some(memory)) => Ok(Some(SharedMemory::open(memory.as_fd())?)),
+        (MAGIC, version, _) if version != VERSION => Err(HandshakeError::OtherVersion(version)),
+        _ => Err(HandshakeError::NotPping),
+    }
+}
+
+/// Whether the other end of a connection has closed it.
+pub fn has_hung_up(connection: BorrowedFd<'_>) -> bool {
+    match net::recv(connection, &mut [0u8; 1], RecvFlags::DONTWAIT) {
+        Ok((_, received)) => received == 0,
+        Err(error) => !matches!(error, Errno::AGAIN | Errno::INTR),
+    }
+}
+
+fn check_user(socket: BorrowedFd<'_>) -> Result<(), HandshakeError> {
+    let peer = net::sockopt::socket_peercred(socket)?.uid;
+    if peer == rustix::process::geteuid() { Ok(()) } else { Err(HandshakeError::OtherUser(peer.as_raw())) }
+}
+
+fn dial(path: &Path) -> io::Result<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+    with_address(path, |address| net::connect(&socket, address))?;
+    Ok(socket)
+}
+
+/// A socket address holds 107 bytes, so a longer path is reached through a descriptor of its folder.
+fn with_address(path: &Path, act: impl FnOnce(&SocketAddrUnix) -> Result<(), Errno>) -> Result<(), Errno> {
+    match (SocketAddrUnix::new(path), path.parent(), path.file_name()) {
+        (Err(Errno::NAMETOOLONG), Some(folder), Some(name)) => {
+            let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            act(&SocketAddrUnix::new(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?)
+        }
+        (address, ..) => act(&address?),
+    }
+}
+
+/// The collector's socket. Its file is removed when this is dropped.
+pub struct Listener {
+    socket: OwnedFd,
+    path: PathBuf,
+}
+
+impl Listener {
+    /// Listens at `path`, replacing the socket of a collector that has died, but nothing else.
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        use std::os::unix::fs::FileTypeExt;
+        if let Ok(existing) = path.symlink_metadata() {
+            if !existing.file_type().is_socket() {
+                return Err(io::Error::other("it exists and is not a socket"));
+            }
+            match dial(path) {
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => std::fs::remove_file(path)?,
+                _ => return Err(io::Error::other("it is in use by a running collector")),
+            }
+        }
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+        with_address(path, |address| net::bind(&socket, address))?;
+        let listener = Self { socket, path: path.to_owned() };
+        rustix::fs::chmod(path, Mode::RUSR | Mode::WUSR)?;
+        net::listen(&listener.socket, 4096)?;
+        Ok(listener)
+    }
+
+    /// The next engine that is waiting, if any.
+    pub fn accept(&self) -> Option<OwnedFd> {
+        net::accept_with(&self.socket, FLAGS).ok()
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}

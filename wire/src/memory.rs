@@ -1,0 +1,155 @@
+//! The sealed memfd and its layout. All access to shared bytes goes through this module.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
+
+pub(crate) const BLOCK_BYTES: usize = 16 << 10;
+pub(crate) const BLOCKS: usize = 1536;
+pub(crate) const LOG_BYTES: usize = 592 << 20;
+const RING_START: usize = size_of::<Header>().next_multiple_of(1 << 16);
+pub(crate) const LOG_START: usize = RING_START + BLOCKS * BLOCK_BYTES;
+/// Pages are only backed once they are written.
+const TOTAL_BYTES: usize = LOG_START + LOG_BYTES;
+const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW);
+
+/// Running totals that the engine keeps where the collector can read them even when the ring is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    LostRecords,
+    LostSamples,
+    LostStacks,
+    LostCubins,
+    /// Time for which callbacks held an engine's thread in order to drain samples.
+    EngineWaitNs,
+    /// Occasions on which something was lost without CUPTI saying how much.
+    UncountedLosses,
+}
+
+impl Counter {
+    pub const ALL: [Self; 6] = [
+        Self::LostRecords,
+        Self::LostSamples,
+        Self::LostStacks,
+        Self::LostCubins,
+        Self::EngineWaitNs,
+        Self::UncountedLosses,
+    ];
+}
+
+/// Each block's state has a cache line to itself, so that writers do not slow each other.
+#[repr(C, align(64))]
+pub(crate) struct BlockState {
+    /// Bytes written, and the ring's `CLOSED` bit.
+    pub written: AtomicU32,
+    pub read: AtomicU32,
+    pub sequence: AtomicU64,
+}
+
+#[repr(C)]
+pub(crate) struct Header {
+    pub blocks: [BlockState; BLOCKS],
+    /// One bit for each block that a writer has taken and the reader has not given back.
+    pub claimed: [AtomicU64; BLOCKS / 64],
+    pub next_sequence: AtomicU64,
+    pub log_length: AtomicU64,
+    /// Raised by the reader for each block that it gives back.
+    pub released: AtomicU64,
+    heartbeat: AtomicU64,
+    finished: AtomicU64,
+    counters: [AtomicU64; Counter::ALL.len()],
+    collected: [AtomicU64; Counter::ALL.len()],
+}
+
+/// One engine process's ring, definitions and counters.
+pub struct SharedMemory(MmapRaw);
+
+impl SharedMemory {
+    pub fn create() -> io::Result<(Self, OwnedFd)> {
+        // Growing a file past this limit raises SIGXFSZ, which would kill the engine.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < TOTAL_BYTES as u64) {
+            return Err(io::Error::other("the file size limit (ulimit -f) is below 620 MB"));
+        }
+        let file = rustix::fs::memfd_create("pping", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&file, TOTAL_BYTES as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SEALS | SealFlags::SEAL)?;
+        Ok((Self::open(file.as_fd())?, file))
+    }
+
+    /// Refuses a file that could shrink, because reading a page that has gone would kill the reader.
+    pub fn open(file: BorrowedFd<'_>) -> io::Result<Self> {
+        let sealed = rustix::fs::fcntl_get_seals(file)?.contains(SEALS);
+        if !sealed || rustix::fs::fstat(file)?.st_size != TOTAL_BYTES as i64 {
+            return Err(io::Error::other("the shared memory is not sealed or has the wrong size"));
+        }
+        MmapRaw::map_raw(&file).map(Self)
+    }
+
+    pub(crate) fn header(&self) -> &Header {
+        // SAFETY: the mapping is page-aligned and larger than the header, which holds only atomics, for which any
+        // bits are valid.
+        unsafe { &*self.0.as_ptr().cast::<Header>() }
+    }
+
+    pub(crate) fn block_start(block: usize) -> usize {
+        RING_START + block * BLOCK_BYTES
+    }
+
+    #[inline]
+    pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(offset >= RING_START && offset + bytes.len() <= TOTAL_BYTES);
+        // SAFETY: the range is inside the mapping and past the header, and no reference to it is ever made.
+        unsafe { self.0.as_mut_ptr().add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    /// Appends a copy, so that nothing the other process writes later can change what the caller has checked.
+    pub(crate) fn read(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        assert!(offset + length <= TOTAL_BYTES);
+        out.reserve(length);
+        // SAFETY: the source is inside the mapping and the space was reserved. A misbehaving writer can change the
+        // bytes meanwhile, which gives wrong bytes but no invalid value.
+        unsafe {
+            out.as_mut_ptr().add(out.len()).copy_from_nonoverlapping(self.0.as_ptr().add(offset), length);
+            out.set_len(out.len() + length);
+        }
+    }
+
+    // The counters and signs of life order no other memory, so they are all relaxed.
+
+    pub fn count(&self, counter: Counter, amount: u64) {
+        self.header().counters[counter as usize].fetch_add(amount, Ordering::Relaxed);
+    }
+
+    /// How much `counter` has grown since any collector last asked.
+    pub fn collect(&self, counter: Counter) -> u64 {
+        let total = self.header().counters[counter as usize].load(Ordering::Relaxed);
+        total.saturating_sub(self.header().collected[counter as usize].swap(total, Ordering::Relaxed))
+    }
+
+    pub fn beat(&self) {
+        self.header().heartbeat.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Changes several times a second while the engine lives, even if it has closed our socket.
+    pub fn heartbeat(&self) -> u64 {
+        self.header().heartbeat.load(Ordering::Relaxed)
+    }
+
+    /// Says that CUPTI has handed over all that it held.
+    pub fn finish(&self) {
+        self.header().finished.store(1, Ordering::Relaxed);
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.header().finished.load(Ordering::Relaxed) != 0
+    }
+
+    /// Changes whenever the reader makes room in the ring.
+    pub fn reader_progress(&self) -> u64 {
+        self.header().released.load(Ordering::Relaxed)
+    }
+}

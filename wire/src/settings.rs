@@ -1,0 +1,111 @@
+//! Settings that the command and the library must read alike. Errors say what a good value looks like.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+pub const DEFAULT_PERIOD: Period = Period::PowerOfTwo(16);
+const SOCKET_NAME: &str = "collector.sock";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Both where CUPTI allows it, else sampling, else tracing.
+    #[default]
+    Auto,
+    Both,
+    Sample,
+    Trace,
+}
+
+impl Mode {
+    const NAMES: [(Self, &str); 4] =
+        [(Self::Auto, "auto"), (Self::Both, "both"), (Self::Sample, "sample"), (Self::Trace, "trace")];
+}
+
+impl FromStr for Mode {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|&(mode, _)| mode).ok_or("use auto, both, sample or trace")
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(Self::NAMES[*self as usize].1)
+    }
+}
+
+/// How often each SM is sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    /// Once in 2^N cycles.
+    PowerOfTwo(u32),
+    /// Left to CUPTI: setting it has been seen to stop sampling on some Blackwell cards.
+    Cupti,
+}
+
+impl FromStr for Period {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().parse() {
+            Ok(exponent @ 5..=31) => Ok(Self::PowerOfTwo(exponent)),
+            _ if text.trim() == "cupti" => Ok(Self::Cupti),
+            _ => Err("use a number N from 5 to 31, for one sample every 2^N cycles, or `cupti` for CUPTI's choice"),
+        }
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PowerOfTwo(exponent) => write!(out, "{exponent}"),
+            Self::Cupti => out.write_str("cupti"),
+        }
+    }
+}
+
+pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "on" | "1" | "true" | "yes" => Ok(true),
+        "off" | "0" | "false" | "no" => Ok(false),
+        _ => Err("use on or off"),
+    }
+}
+
+/// Bytes from text such as `4G`, `1.5GiB` or `512MB`. Units are powers of 1024.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    const CURE: &str = "use a size above zero, such as 512M or 4G";
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let shift = match unit.trim_start() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
+        _ => return Err(CURE),
+    };
+    let bytes = number.parse::<f64>().map_err(|_| CURE)? * (1u64 << shift) as f64;
+    if (1.0..1e18).contains(&bytes) { Ok(bytes as u64) } else { Err(CURE) }
+}
+
+/// Where unpacked libraries and sockets may go, best first. The command uses the first that it can write to.
+pub fn runtime_directories(variable: impl Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
+    let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    if let Some(chosen) = path("PPING_RUNTIME_DIR") {
+        return vec![chosen];
+    }
+    let cache = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
+    let private = format!("pping-{}", rustix::process::geteuid().as_raw());
+    let temporary = path("TMPDIR").into_iter().chain(["/tmp".into(), "/dev/shm".into()]);
+    cache.map(|cache| cache.join("pping")).into_iter().chain(temporary.map(|root| root.join(&private))).collect()
+}
+
+/// The socket of `pping collect` in a runtime directory.
+pub fn default_socket(runtime_directory: PathBuf) -> PathBuf {
+    runtime_directory.join(SOCKET_NAME)
+}
