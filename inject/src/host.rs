@@ -1,0 +1,114 @@
+//! Manners inside someone else's process: panics, forks, exit, signals, messages and the environment.
+
+use std::ffi::{CStr, CString, OsString, c_char};
+use std::os::unix::ffi::OsStringExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Set in a forked child, whose threads and locks did not survive, and after a panic.
+static INERT: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn is_inert() -> bool {
+    INERT.load(Ordering::Relaxed)
+}
+
+/// Runs the body of an entry point. A panic switches the library off instead of reaching the C caller.
+#[inline]
+pub fn guarded(body: impl FnOnce()) {
+    if !is_inert() && catch_unwind(AssertUnwindSafe(body)).is_err() {
+        INERT.store(true, Ordering::Relaxed);
+    }
+}
+
+pub fn install_hooks(at_exit: extern "C" fn()) {
+    extern "C" fn in_forked_child() {
+        INERT.store(true, Ordering::Relaxed);
+        crate::link::close_inherited_descriptors();
+    }
+    // The hook belongs to this library's own copy of the standard library, not to a Rust host's.
+    std::panic::set_hook(Box::new(|panic| say(&format!("profiling stopped after an internal error: {panic}"))));
+    // SAFETY: both functions live as long as the process, because the library is never unloaded.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(in_forked_child));
+        libc::atexit(at_exit);
+    }
+}
+
+/// Starts a thread that takes none of the host's signals.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    with_signals_blocked(|| std::thread::Builder::new().name(name.into()).spawn(|| guarded(body)).map(drop))
+}
+
+fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: zeroed signal sets are valid, and the mask is put back as it was.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = body();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}
+
+/// Writes one line to standard error, unless that would block or raise SIGPIPE.
+pub fn say(text: &str) {
+    let line = format!("pping: {}\n", text.replace(char::is_control, " "));
+    let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: both pointers are to live locals of the stated length.
+    unsafe {
+        if libc::poll(&mut stderr, 1, 0) == 1 && stderr.revents == libc::POLLOUT {
+            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
+        }
+    }
+}
+
+/// A variable that is set and not empty. A privileged program sees none: its caller must not choose what it loads.
+pub fn variable(name: &str) -> Option<OsString> {
+    unsafe extern "C" {
+        fn secure_getenv(name: *const c_char) -> *const c_char;
+    }
+    let name = CString::new(name).ok()?;
+    // SAFETY: the name is a C string, and the value is copied at once.
+    let value = unsafe { c_bytes(secure_getenv(name.as_ptr())) };
+    (!value.is_empty()).then(|| OsString::from_vec(value.to_vec()))
+}
+
+/// # Safety
+/// `text` must be null, which gives no bytes, or a C string that outlives the result.
+#[inline]
+pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: passed on to the caller.
+    if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+}
+
+/// Nanoseconds on the clock that CUPTI uses.
+#[inline]
+pub fn now() -> u64 {
+    let time = clock_gettime(ClockId::Realtime);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// For locks that are never held across a CUPTI call. Poison is ignored: after a panic the library is inert anyway.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// For locks that are held across CUPTI calls, where waiting for good could deadlock with CUPTI's own locks.
+pub fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_micros(100))
+            }
+            Err(_) => return None,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Start-up, and the choice between sampling and tracing.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use cupti_sys::Cupti;
+use cupti_sys::bindings::CUcontext;
+use wire::settings::Mode;
+use wire::{Definition, SharedMemory};
+
+use crate::code::Code;
+use crate::graphs::Graphs;
+use crate::outlet::Outlet;
+use crate::sampling::Samplers;
+use crate::settings::{self, Settings};
+use crate::tracing::Tracer;
+use crate::worker::Worker;
+use crate::{callbacks, host, identity, link};
+
+static PROFILER: OnceLock<Profiler> = OnceLock::new();
+
+pub struct Profiler {
+    pub settings: Settings,
+    pub cupti: Cupti,
+    pub outlet: Outlet,
+    pub code: Code,
+    pub graphs: Mutex<Graphs>,
+    pub samplers: Samplers,
+    pub tracer: Tracer,
+    pub worker: Worker,
+    /// CUPTI has shut itself down after a fatal error, and must not be called again.
+    cupti_is_gone: AtomicBool,
+}
+
+/// Runs the body of a callback, unless the library is off.
+#[inline]
+pub fn with_profiler(body: impl FnOnce(&'static Profiler)) {
+    host::guarded(|| {
+        if let Some(profiler) = PROFILER.get() {
+            body(profiler);
+        }
+    });
+}
+
+pub fn start() {
+    if settings::is_disabled() {
+        return;
+    }
+    extern "C" fn at_exit() {
+        with_profiler(|profiler| profiler.worker.finish());
+    }
+    let settings = Settings::from_environment();
+    let (memory, descriptor) = match SharedMemory::create() {
+        Ok(created) => created,
+        Err(error) => return host::say(&format!("not profiling: shared memory cannot be made: {error}")),
+    };
+    let outlet = Outlet::new(memory);
+    outlet.define(&Definition::Identity(identity::describe_process()));
+    settings.complaints.iter().for_each(|complaint| outlet.warn(complaint));
+
+    let mapped_before = cupti_sys::mapped_cupti_copies();
+    let cupti = Cupti::load(settings.cupti.as_deref());
+    // After loading CUPTI, so that our exit handler runs before its destructors.
+    host::install_hooks(at_exit);
+    link::offer(descriptor);
+    // The worker says so if there is no collector: a process that never makes a context stays silent.
+    let _ = link::maintain(&settings.sockets);
+    let cupti = match cupti {
+        Ok(cupti) => cupti,
+        Err(error) => return outlet.warn(&format!("not profiling: {error}")),
+    };
+    let is_other_copy = |copy: &&std::path::PathBuf| copy.canonicalize().ok() != cupti.path.canonicalize().ok();
+    if let Some(other) = mapped_before.iter().find(is_other_copy) {
+        outlet.note(&format!(
+            "{} is used, but {} is also loaded. Two copies of CUPTI can leave sampling empty; set PPING_CUPTI to the one that the program loads",
+            cupti.path.display(),
+            other.display()
+        ));
+    }
+
+    let profiler = PROFILER.get_or_init(|| Profiler {
+        settings,
+        cupti,
+        outlet,
+        code: Code::default(),
+        graphs: Mutex::default(),
+        samplers: Samplers::default(),
+        tracer: Tracer::default(),
+        worker: Worker::default(),
+        cupti_is_gone: AtomicBool::new(false),
+    });
+    profiler.state_facts();
+    match callbacks::subscribe(profiler) {
+        Ok(()) if profiler.settings.mode == Mode::Trace => profiler.tracer.start(profiler),
+        Ok(()) => {}
+        Err(cause) => {
+            let Cupti { path, release, .. } = &profiler.cupti;
+            profiler.outlet.warn(&format!(
+                "not profiling: {cause}; CUPTI {release} (version {}) at {}",
+                release.0,
+                path.display()
+            ));
+        }
+    }
+}
+
+impl Profiler {
+    fn state_facts(&self) {
+        let Self { outlet, settings, cupti, .. } = self;
+        outlet.fact("library_version", env!("CARGO_PKG_VERSION"));
+        outlet.fact("cupti_version", cupti.release.0);
+        outlet.fact("cupti_release", cupti.release);
+        outlet.fact("cupti_path", cupti.path.display());
+        outlet.fact("mode", settings.mode);
+        outlet.fact("stacks", if settings.stacks { "on" } else { "off" });
+        if let Some(version) = identity::kernel_driver_version() {
+            outlet.fact("driver_version", version);
+        }
+        if let Some(visible) = host::variable("CUDA_VISIBLE_DEVICES") {
+            outlet.fact("cuda_visible_devices", visible.to_string_lossy());
+        }
+    }
+
+    /// Sampling is tried first: an activity kind cannot safely be switched off again if the two turn out to clash.
+    pub fn context_created(&'static self, context: CUcontext) {
+        self.code.invalidate();
+        let device = self.code.device_of(&self.cupti, context);
+        let mode = self.settings.mode;
+        let may_do_both = mode == Mode::Both || self.cupti.release.samples_while_tracing(&self.cupti.path);
+        if mode != Mode::Trace && (may_do_both || !self.tracer.is_on()) {
+            self.samplers.start(self, context, device);
+        }
+        if !self.samplers.has_started() || (mode != Mode::Sample && may_do_both) {
+            self.tracer.start(self);
+        } else if mode == Mode::Auto {
+            self.outlet.note(&format!(
+                "tracing is off, so kernels have no times: CUPTI {} is not known to sample and trace together. \
+                 Use CUPTI 12.8 Update 1 or later, or --mode trace",
+                self.cupti.release
+            ));
+        }
+        self.worker.add_device(self, device);
+    }
+
+    pub fn cupti_is_usable(&self) -> bool {
+        !self.cupti_is_gone.load(Ordering::Relaxed)
+    }
+
+    pub fn stop_using_cupti(&self) {
+        self.cupti_is_gone.store(true, Ordering::Relaxed);
+    }
+}

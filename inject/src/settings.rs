@@ -1,0 +1,51 @@
+//! The library's settings, from the environment. A bad value gives a message and the default.
+
+use std::path::PathBuf;
+
+use wire::settings::{self, DEFAULT_PERIOD, Mode, Period};
+
+use crate::host::variable;
+
+pub struct Settings {
+    pub mode: Mode,
+    pub period: Period,
+    pub stacks: bool,
+    pub hardware_buffer: Option<u64>,
+    pub cupti: Option<PathBuf>,
+    /// Where a collector may listen, best first.
+    pub sockets: Vec<PathBuf>,
+    pub complaints: Vec<String>,
+}
+
+pub fn is_disabled() -> bool {
+    variable("PPING_DISABLE").is_some_and(|value| settings::parse_switch(&value.to_string_lossy()) == Ok(true))
+}
+
+impl Settings {
+    pub fn from_environment() -> Self {
+        let mut complaints = Vec::new();
+        let sockets = match variable("PPING_SOCKET") {
+            Some(socket) => vec![socket.into()],
+            None => settings::runtime_directories(variable).into_iter().map(settings::default_socket).collect(),
+        };
+        Self {
+            mode: read("PPING_MODE", str::parse, &mut complaints).unwrap_or_default(),
+            period: read("PPING_PERIOD", str::parse, &mut complaints).unwrap_or(DEFAULT_PERIOD),
+            stacks: read("PPING_STACKS", settings::parse_switch, &mut complaints).unwrap_or(true),
+            hardware_buffer: read("PPING_HARDWARE_BUFFER", settings::parse_size, &mut complaints),
+            cupti: variable("PPING_CUPTI").map(PathBuf::from),
+            // The engine may change its directory before a collector appears.
+            sockets: sockets
+                .into_iter()
+                .map(|socket: PathBuf| std::path::absolute(&socket).unwrap_or(socket))
+                .collect(),
+            complaints,
+        }
+    }
+}
+
+fn read<T>(name: &str, parse: impl Fn(&str) -> Result<T, &'static str>, complaints: &mut Vec<String>) -> Option<T> {
+    let value = variable(name)?;
+    let value = value.to_string_lossy();
+    parse(&value).map_err(|cure| complaints.push(format!("{name}={value:?} is ignored: {cure}"))).ok()
+}

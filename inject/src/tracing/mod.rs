@@ -1,0 +1,164 @@
+//! Activity tracing of kernels, copies and memsets. CUPTI's callbacks only pass buffers; our thread reads them.
+
+mod pool;
+mod records;
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use cupti_sys::CuptiError;
+use cupti_sys::bindings::*;
+use wire::{Counter, Definition};
+
+use self::pool::{BUFFER_BYTES, Buffer, Pool};
+use self::records::Activity;
+use crate::host::{self, lock};
+use crate::id_cache::{IdCache, hash_of};
+use crate::outlet::BulkLane;
+use crate::profiler::{Profiler, with_profiler};
+
+static NAMES: IdCache = IdCache::new();
+const DAY_NS: u64 = 86_400_000_000_000;
+
+#[derive(Default)]
+pub struct Tracer {
+    was_tried: AtomicBool,
+    is_on: AtomicBool,
+    /// Added to CUPTI's times where its clock is not the wall clock, as on WSL 2.
+    clock_offset: AtomicU64,
+    pool: Mutex<Pool>,
+}
+
+unsafe extern "C" fn buffer_requested(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
+    // SAFETY: CUPTI passes three places for the answer. An inert library can only decline.
+    unsafe {
+        (*buffer, *size, *max_records) = (std::ptr::null_mut(), 0, 0);
+        with_profiler(|profiler| (*buffer, *size) = (lock(&profiler.tracer.pool).lend(), BUFFER_BYTES));
+    }
+}
+
+unsafe extern "C" fn buffer_completed(_: CUcontext, _: u32, buffer: *mut u8, _size: usize, valid_bytes: usize) {
+    with_profiler(|profiler| {
+        let mut pool = lock(&profiler.tracer.pool);
+        let Some(buffer) = pool.take_back(buffer, valid_bytes) else { return };
+        let refused = pool.queue(buffer);
+        drop(pool);
+        if let Err(mut buffer) = refused {
+            let mut lost = 0;
+            records::walk(&profiler.cupti, &mut buffer, |_| lost += 1);
+            profiler.outlet.memory.count(Counter::LostRecords, lost);
+            profiler.tracer.recycle(buffer);
+        }
+        profiler.worker.wake();
+    });
+}
+
+impl Tracer {
+    pub fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
+    /// Tries once in the life of the process. Kinds are never disabled again: that can deadlock older releases.
+    pub fn start(&self, profiler: &Profiler) {
+        if self.was_tried.swap(true, Relaxed) {
+            return;
+        }
+        match self.enable(profiler) {
+            Ok(()) => {
+                self.is_on.store(true, Relaxed);
+                profiler.outlet.define(&Definition::Started { sampling: false });
+            }
+            Err(error) => {
+                profiler.outlet.warn(&format!("tracing is off, so kernels have no times: {}", error.explain()))
+            }
+        }
+    }
+
+    fn enable(&self, profiler: &Profiler) -> Result<(), CuptiError> {
+        let call = &profiler.cupti.call;
+        let (mut zeroed, mut size, mut cupti_time) = (1u8, 1, 0);
+        // SAFETY: the pointers are to live locals, and the callbacks have the expected types.
+        unsafe {
+            let _ = call.cuptiActivitySetAttribute(
+                CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER,
+                &mut size,
+                (&raw mut zeroed).cast(),
+            );
+            call.cuptiActivityRegisterCallbacks(Some(buffer_requested), Some(buffer_completed))?;
+            call.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)?;
+            for kind in records::TRANSFER_KINDS {
+                if let Err(error) = call.cuptiActivityEnable(kind) {
+                    profiler.outlet.note(&format!(
+                        "some copies or memsets (activity kind {kind}) are not traced: {}",
+                        error.explain()
+                    ));
+                }
+            }
+            if call.cuptiGetTimestamp(&mut cupti_time).is_ok() && cupti_time.abs_diff(host::now()) > DAY_NS {
+                self.clock_offset.store(host::now().wrapping_sub(cupti_time), Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for partly filled buffers too. Only the last flush may be forced, since that returns unfinished records.
+    pub fn flush(&self, profiler: &Profiler, is_last: bool) {
+        if !self.is_on() || !profiler.cupti_is_usable() {
+            return;
+        }
+        let (call, mut dropped) = (&profiler.cupti.call, 0);
+        // SAFETY: this is our own thread, outside any callback, and the pointer is to a live local.
+        let outcome = unsafe {
+            let flushed = call.cuptiActivityFlushAll(if is_last { CUPTI_ACTIVITY_FLAG_FLUSH_FORCED } else { 0 });
+            call.cuptiActivityGetNumDroppedRecords(std::ptr::null_mut(), 0, &mut dropped).and(flushed)
+        };
+        profiler.outlet.memory.count(Counter::LostRecords, dropped as u64);
+        if let Err(error) = outcome {
+            profiler
+                .outlet
+                .note_uncounted_loss(&format!("an unknown number of trace records may be missing ({error})"));
+        }
+    }
+
+    /// Copies one filled buffer to the ring. Returns false if none was waiting.
+    pub fn publish_next(&self, profiler: &Profiler, lane: &mut BulkLane) -> bool {
+        let Some(mut buffer) = lock(&self.pool).next_filled() else { return false };
+        let Profiler { outlet, graphs, cupti, .. } = profiler;
+        let offset = self.clock_offset.load(Relaxed);
+        let on_our_clock = |time: u64| if time == 0 { 0 } else { time.wrapping_add(offset) };
+        let mut lost = 0;
+        records::walk(cupti, &mut buffer, |activity| {
+            let sent = match activity {
+                Activity::Kernel(mut kernel, name) => {
+                    // By content, because CUPTI has reused a name's address after a module was reloaded.
+                    kernel.name = NAMES.get_or(hash_of(name), || outlet.text(name));
+                    if kernel.graph_node_id != 0 {
+                        kernel.position = lock(graphs).position(kernel.graph_node_id);
+                    }
+                    (kernel.start, kernel.end) = (on_our_clock(kernel.start), on_our_clock(kernel.end));
+                    lane.push(&outlet.memory, &kernel, true)
+                }
+                Activity::Transfer(mut transfer) => {
+                    (transfer.start, transfer.end) = (on_our_clock(transfer.start), on_our_clock(transfer.end));
+                    lane.push(&outlet.memory, &transfer, true)
+                }
+                Activity::Unreadable => {
+                    outlet.note_uncounted_loss("an unknown number of trace records was lost: CUPTI returned a buffer that it could not read to the end");
+                    false
+                }
+            };
+            lost += u64::from(!sent);
+        });
+        outlet.memory.count(Counter::LostRecords, lost);
+        self.recycle(buffer);
+        true
+    }
+
+    fn recycle(&self, mut buffer: Buffer) {
+        // With a margin for a record that CUPTI had begun behind the valid ones.
+        let used = (buffer.valid_bytes.div_ceil(8) + 512).min(buffer.words.len());
+        buffer.words[..used].fill(0);
+        lock(&self.pool).keep_zeroed(buffer.words);
+    }
+}
