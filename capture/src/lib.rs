@@ -1,0 +1,19 @@
+//! The event model, and the directory in which a capture keeps it. `docs/capture-format.md` describes the bytes.
+//!
+//! Events come in numbered [`Batch`]es. Each run of batches is also kept as a [`Summary`], which reports merge instead
+//! of reading events, and which outlives them. [`Definitions`] give meaning to the ids in both.
+//!
+//! The format is a promise: a reader skips the chunk kinds, tables, columns and definitions that it does not know.
+
+#![forbid(unsafe_code)]
+
+mod model;
+mod store;
+
+pub use model::definitions::*;
+pub use model::durations::Durations;
+pub use model::events::*;
+pub use model::ids::*;
+pub use model::summary::*;
+pub use store::{Capture, CaptureError, Code, CodeStore, Damage, Listing, OpenMode, Retention, Selected, Writer};
+pub use store::{FORMAT_VERSION, REPORT_FILE, replace_file};

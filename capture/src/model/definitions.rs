@@ -1,0 +1,164 @@
+//! What the ids in events mean, and where the capture came from. Stored as JSON, so that fields can be added.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::events::{Key, ReplayKey, Resources, Shape, Site};
+use super::ids::*;
+
+/// One run of a collector on this capture.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    pub started: u64,
+    /// `None` while it runs, and for ever if it was killed.
+    pub ended: Option<u64>,
+    pub version: String,
+    pub host: String,
+    /// The command that `pping run` ran, without secrets.
+    pub command: Vec<String>,
+    pub settings: BTreeMap<String, String>,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    pub name: String,
+    pub uuid: Option<String>,
+    pub attributes: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    /// Recognizes the process when a later collector meets it again.
+    pub token: String,
+    pub pid: u32,
+    pub started: u64,
+    pub name: String,
+    pub host: String,
+    /// Without secrets.
+    pub command: Vec<String>,
+    /// Versions and settings in force.
+    pub facts: BTreeMap<String, String>,
+    /// Versions of the engine's Python packages.
+    pub packages: BTreeMap<String, String>,
+    /// By CUDA ordinal.
+    pub devices: BTreeMap<u32, Device>,
+    pub sampled: bool,
+    pub traced: bool,
+}
+
+/// Something that was switched off or went wrong, with its cause and cure.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    pub process: ProcessId,
+    pub time: u64,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Module {
+    /// Of all the cubin's bytes: XXH3-128, in hexadecimal.
+    pub hash: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    pub python: bool,
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// A native frame's library or program.
+    pub image: Option<String>,
+    /// The return address in the image, where the frame has no line to tell it from its neighbours.
+    pub address: Option<u64>,
+    /// For a line of torch.compile's output, the operators that it came from.
+    pub operators: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    /// Recognizes the same stack in another process.
+    pub fingerprint: String,
+    /// Innermost first. `None` until the collector has symbolized them.
+    pub frames: Option<Vec<FrameId>>,
+    pub truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GraphKernel {
+    pub name: TextId,
+    pub module: ModuleId,
+    pub shape: Shape,
+    pub stack: StackId,
+    pub disabled: bool,
+}
+
+/// A later definition with the same id replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Session(u32, Session),
+    Process(ProcessId, Process),
+    Note(Note),
+    Text(TextId, String),
+    Module(ModuleId, Module),
+    Frame(FrameId, Frame),
+    Stack(StackId, Stack),
+    Graph(GraphId, Vec<GraphKernel>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Definitions {
+    pub sessions: BTreeMap<u32, Session>,
+    pub processes: BTreeMap<ProcessId, Process>,
+    pub notes: Vec<Note>,
+    pub texts: HashMap<TextId, String>,
+    pub modules: HashMap<ModuleId, Module>,
+    pub frames: HashMap<FrameId, Frame>,
+    pub stacks: HashMap<StackId, Stack>,
+    pub graphs: HashMap<GraphId, Vec<GraphKernel>>,
+}
+
+impl Definitions {
+    pub fn insert(&mut self, definition: Definition) {
+        match definition {
+            Definition::Session(id, session) => drop(self.sessions.insert(id, session)),
+            Definition::Process(id, process) => drop(self.processes.insert(id, process)),
+            Definition::Note(note) => self.notes.push(note),
+            Definition::Text(id, text) => drop(self.texts.insert(id, text)),
+            Definition::Module(id, module) => drop(self.modules.insert(id, module)),
+            Definition::Frame(id, frame) => drop(self.frames.insert(id, frame)),
+            Definition::Stack(id, stack) => drop(self.stacks.insert(id, stack)),
+            Definition::Graph(id, kernels) => drop(self.graphs.insert(id, kernels)),
+        }
+    }
+
+    /// The keys of the kernels that one replay runs.
+    pub fn kernels_of(&self, replay: &ReplayKey) -> impl Iterator<Item = Key> {
+        let kernels = self.graphs.get(&replay.graph).into_iter().flatten().filter(|kernel| !kernel.disabled);
+        kernels.map(|kernel| Key {
+            process: replay.process,
+            device: replay.device,
+            name: kernel.name,
+            module: kernel.module,
+            shape: kernel.shape,
+            resources: Resources::default(),
+            site: Site { stack: kernel.stack, via_graph: true, replay_stack: replay.stack },
+        })
+    }
+
+    pub fn text(&self, id: TextId) -> Option<&str> {
+        self.texts.get(&id).map(String::as_str)
+    }
+}

@@ -1,0 +1,75 @@
+//! A mergeable distribution of durations: exact count, total and extremes, and quantiles within 0.8%.
+//!
+//! The buckets are part of the capture format, which is why they are defined here and not by a library.
+
+/// Each power of two is split into 2^7 buckets.
+const MANTISSA_BITS: u32 = 7;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Durations {
+    pub count: u64,
+    pub total: u64,
+    pub min: u64,
+    pub max: u64,
+    /// Bucket and count, in the order of the buckets.
+    pub(crate) buckets: Vec<(u16, u64)>,
+}
+
+impl Durations {
+    #[inline]
+    pub fn add(&mut self, duration: u64) {
+        self.widen(1, duration, duration, duration);
+        self.add_to_bucket(bucket_of(duration), 1);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        if other.count > 0 {
+            self.widen(other.count, other.total, other.min, other.max);
+            other.buckets.iter().for_each(|&(bucket, count)| self.add_to_bucket(bucket, count));
+        }
+    }
+
+    #[inline]
+    fn widen(&mut self, count: u64, total: u64, min: u64, max: u64) {
+        self.min = if self.count == 0 { min } else { self.min.min(min) };
+        self.max = self.max.max(max);
+        self.count = self.count.saturating_add(count);
+        self.total = self.total.saturating_add(total);
+    }
+
+    #[inline]
+    pub(crate) fn add_to_bucket(&mut self, bucket: u16, count: u64) {
+        match self.buckets.binary_search_by_key(&bucket, |&(bucket, _)| bucket) {
+            Ok(found) => self.buckets[found].1 = self.buckets[found].1.saturating_add(count),
+            Err(place) => self.buckets.insert(place, (bucket, count)),
+        }
+    }
+
+    /// The least duration that `fraction` of all are no longer than. `None` if there are none.
+    pub fn quantile(&self, fraction: f64) -> Option<u64> {
+        let rank = ((fraction * self.count as f64).ceil() as u64).max(1);
+        let mut seen = 0u64;
+        let &(bucket, _) = self.buckets.iter().find(|&&(_, count)| {
+            seen = seen.saturating_add(count);
+            seen >= rank
+        })?;
+        Some(match bucket {
+            _ if rank == 1 => self.min,
+            _ if bucket == bucket_of(self.max) => self.max,
+            _ if bucket == bucket_of(self.min) => self.min,
+            _ => middle_of(bucket),
+        })
+    }
+}
+
+#[inline]
+fn bucket_of(duration: u64) -> u16 {
+    let shift = (duration | 1).ilog2().saturating_sub(MANTISSA_BITS);
+    ((u64::from(shift) << MANTISSA_BITS) + (duration >> shift)) as u16
+}
+
+fn middle_of(bucket: u16) -> u64 {
+    let shift = u32::from(bucket >> MANTISSA_BITS).saturating_sub(1).min(63 - MANTISSA_BITS);
+    let mantissa = u64::from(bucket) - (u64::from(shift) << MANTISSA_BITS);
+    (mantissa << shift).saturating_add((1 << shift) / 2)
+}

@@ -1,0 +1,250 @@
+//! Events. Times are nanoseconds since 1970.
+
+use super::ids::*;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+}
+
+/// What a kernel takes of an SM. Only tracing knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Resources {
+    pub registers: u32,
+    pub static_shared: u32,
+    pub local_per_thread: u32,
+    pub cluster: [u8; 3],
+}
+
+/// Where on the host a kernel comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Site {
+    /// For a kernel in a graph, the stack that captured it.
+    pub stack: StackId,
+    pub via_graph: bool,
+    pub replay_stack: StackId,
+}
+
+/// All that executions are told apart by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub process: ProcessId,
+    /// The CUDA ordinal in that process.
+    pub device: u32,
+    pub name: TextId,
+    pub module: ModuleId,
+    pub shape: Shape,
+    pub resources: Resources,
+    pub site: Site,
+}
+
+/// A kernel launch, as the host made it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Launch {
+    /// An index into the batch's keys.
+    pub key: u32,
+    pub time: u64,
+    pub thread: u32,
+    /// CUPTI's id, widened so that it does not wrap.
+    pub correlation: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReplayKey {
+    pub process: ProcessId,
+    pub device: u32,
+    pub graph: GraphId,
+    pub stack: StackId,
+}
+
+/// A launch of a graph, as the host made it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Replay {
+    pub key: ReplayKey,
+    pub time: u64,
+    pub thread: u32,
+    pub correlation: u64,
+}
+
+/// One execution of a kernel on the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Kernel {
+    /// An index into the batch's keys.
+    pub key: u32,
+    /// When it was launched, or where that is unknown, when it started or was received. Windows select by this.
+    pub time: u64,
+    /// Zero if the execution has no valid timing.
+    pub start: u64,
+    pub duration: u64,
+    pub correlation: u64,
+    pub stream: u32,
+    pub graph: u32,
+    pub graph_node: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TransferKey {
+    pub process: ProcessId,
+    pub device: u32,
+    /// CUPTI's `CUpti_ActivityMemcpyKind`, or [`TransferKey::MEMSET`].
+    pub kind: u8,
+    /// CUPTI's `CUpti_ActivityMemoryKind`.
+    pub source: u8,
+    pub destination: u8,
+}
+
+impl TransferKey {
+    pub const MEMSET: u8 = u8::MAX;
+}
+
+/// A copy or a memset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Transfer {
+    pub key: TransferKey,
+    pub time: u64,
+    /// Zero if it has no valid timing.
+    pub start: u64,
+    pub duration: u64,
+    pub bytes: u64,
+    pub correlation: u64,
+    pub stream: u32,
+    pub graph: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SampleKey {
+    pub process: ProcessId,
+    pub device: u32,
+    pub name: TextId,
+    pub module: ModuleId,
+    /// Bytes from the kernel's start, subroutines included.
+    pub pc: u64,
+    /// Without CUPTI's prefix. A name that ends in [`NOT_ISSUED`] counts a part of its base reason again.
+    pub reason: TextId,
+}
+
+pub const NOT_ISSUED: &str = "_not_issued";
+
+/// PC samples, which have no time of their own: they have their drain's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    pub key: SampleKey,
+    pub time: u64,
+    pub count: u64,
+}
+
+/// A kernel's samples, given to one of its call sites or to one of its shapes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShareKey {
+    /// Has either a site or a module and a shape, as `by_site` says, and no resources.
+    pub of: Key,
+    pub by_site: bool,
+    /// Set where the samples are exactly this site's or shape's. None where they were shared out: an estimate.
+    pub reason: TextId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    pub key: ShareKey,
+    pub time: u64,
+    pub count: u64,
+}
+
+/// One emptying of a device's sampler, with CUPTI's totals for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Drain {
+    pub process: ProcessId,
+    pub device: u32,
+    pub since: u64,
+    pub time: u64,
+    /// One sample every 2^period cycles; 0 if unknown.
+    pub period: u32,
+    pub total: u64,
+    pub dropped: u64,
+    pub non_user: u64,
+}
+
+/// What a [`Count`] counts. A number, so that a reader can carry those that it does not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Counter(pub u32);
+
+impl Counter {
+    pub const LOST_RECORDS: Self = Self(1);
+    pub const LOST_SAMPLES: Self = Self(2);
+    pub const LOST_STACKS: Self = Self(3);
+    pub const LOST_CUBINS: Self = Self(4);
+    pub const ENGINE_WAIT_NS: Self = Self(5);
+    /// Kernel executions whose launch was never seen, or had been forgotten.
+    pub const UNMATCHED_KERNELS: Self = Self(6);
+    pub const NON_USER_SAMPLES: Self = Self(7);
+    /// Occasions on which something was lost, but not how much.
+    pub const UNCOUNTED_LOSSES: Self = Self(8);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CountKey {
+    pub process: ProcessId,
+    pub counter: Counter,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub key: CountKey,
+    pub time: u64,
+    pub amount: u64,
+}
+
+/// The events that arrived in about a second, in no particular order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    pub keys: Vec<Key>,
+    pub launches: Vec<Launch>,
+    pub replays: Vec<Replay>,
+    pub kernels: Vec<Kernel>,
+    pub transfers: Vec<Transfer>,
+    pub samples: Vec<Sample>,
+    pub shares: Vec<Share>,
+    pub drains: Vec<Drain>,
+    pub counts: Vec<Count>,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        let work = self.launches.len() + self.replays.len() + self.kernels.len() + self.transfers.len();
+        work + self.samples.len() + self.shares.len() + self.drains.len() + self.counts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// A stretch of time, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Span {
+    pub const ALL: Self = Self { from: 0, to: u64::MAX };
+
+    pub fn contains(self, time: u64) -> bool {
+        (self.from..=self.to).contains(&time)
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.from <= other.from && other.to <= self.to
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.from <= other.to && other.from <= self.to
+    }
+
+    /// The least span that covers all of `spans`.
+    pub fn around(spans: impl IntoIterator<Item = Self>) -> Option<Self> {
+        spans.into_iter().reduce(|a, b| Self { from: a.from.min(b.from), to: a.to.max(b.to) })
+    }
+}

@@ -1,0 +1,7 @@
+//! What a capture says, whatever it was made from.
+
+pub mod definitions;
+pub mod durations;
+pub mod events;
+pub mod ids;
+pub mod summary;

@@ -1,0 +1,120 @@
+//! Events added up by key. Summaries merge, so that a report's cost does not grow with the number of events.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::durations::Durations;
+use super::events::*;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KernelTally {
+    /// Launches seen on the host, outside graphs.
+    pub launched: u64,
+    /// Executions that tracing reported, with or without a valid time.
+    pub executed: u64,
+    pub durations: Durations,
+}
+
+impl KernelTally {
+    pub fn merge(&mut self, other: &Self) {
+        self.launched = self.launched.saturating_add(other.launched);
+        self.executed = self.executed.saturating_add(other.executed);
+        self.durations.merge(&other.durations);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TransferTally {
+    pub count: u64,
+    pub bytes: u64,
+    pub timed: u64,
+    pub duration: u64,
+}
+
+impl TransferTally {
+    pub fn merge(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.timed = self.timed.saturating_add(other.timed);
+        self.duration = self.duration.saturating_add(other.duration);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// From the first event's time to the last one's.
+    pub span: Option<Span>,
+    pub kernels: HashMap<Key, KernelTally>,
+    pub replays: HashMap<ReplayKey, u64>,
+    pub transfers: HashMap<TransferKey, TransferTally>,
+    pub samples: HashMap<SampleKey, u64>,
+    pub shares: HashMap<ShareKey, u64>,
+    pub counts: HashMap<CountKey, u64>,
+}
+
+impl Summary {
+    /// Adds those events of `batch` whose time lies in `window`, and returns their span.
+    pub fn add(&mut self, batch: &Batch, window: Span) -> Option<Span> {
+        let (mut from, mut to) = (u64::MAX, 0);
+        let mut takes = |time: u64| {
+            let inside = window.contains(time);
+            if inside {
+                (from, to) = (from.min(time), to.max(time));
+            }
+            inside
+        };
+
+        let mut tallies = vec![KernelTally::default(); batch.keys.len()];
+        for launch in batch.launches.iter().filter(|launch| takes(launch.time)) {
+            tallies[launch.key as usize].launched += 1;
+        }
+        for kernel in batch.kernels.iter().filter(|kernel| takes(kernel.time)) {
+            let tally = &mut tallies[kernel.key as usize];
+            tally.executed += 1;
+            if kernel.start != 0 {
+                tally.durations.add(kernel.duration);
+            }
+        }
+        for (key, tally) in batch.keys.iter().zip(&tallies).filter(|(_, tally)| tally.launched + tally.executed > 0) {
+            self.kernels.entry(*key).or_default().merge(tally);
+        }
+        for transfer in batch.transfers.iter().filter(|transfer| takes(transfer.time)) {
+            let one = TransferTally {
+                count: 1,
+                bytes: transfer.bytes,
+                timed: (transfer.start != 0).into(),
+                duration: transfer.duration,
+            };
+            self.transfers.entry(transfer.key).or_default().merge(&one);
+        }
+        add_up(&mut self.replays, batch.replays.iter().filter(|row| takes(row.time)).map(|row| (row.key, 1)));
+        add_up(&mut self.samples, batch.samples.iter().filter(|row| takes(row.time)).map(|row| (row.key, row.count)));
+        add_up(&mut self.shares, batch.shares.iter().filter(|row| takes(row.time)).map(|row| (row.key, row.count)));
+        add_up(&mut self.counts, batch.counts.iter().filter(|row| takes(row.time)).map(|row| (row.key, row.amount)));
+        let non_user =
+            |drain: &Drain| (CountKey { process: drain.process, counter: Counter::NON_USER_SAMPLES }, drain.non_user);
+        add_up(&mut self.counts, batch.drains.iter().filter(|row| takes(row.time)).map(non_user));
+
+        let added = (from <= to).then_some(Span { from, to });
+        self.span = Span::around(self.span.into_iter().chain(added));
+        added
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.span = Span::around(self.span.into_iter().chain(other.span));
+        other.kernels.iter().for_each(|(key, tally)| self.kernels.entry(*key).or_default().merge(tally));
+        other.transfers.iter().for_each(|(key, tally)| self.transfers.entry(*key).or_default().merge(tally));
+        add_up(&mut self.replays, other.replays.iter().map(|(key, count)| (*key, *count)));
+        add_up(&mut self.samples, other.samples.iter().map(|(key, count)| (*key, *count)));
+        add_up(&mut self.shares, other.shares.iter().map(|(key, count)| (*key, *count)));
+        add_up(&mut self.counts, other.counts.iter().map(|(key, count)| (*key, *count)));
+    }
+}
+
+pub fn add_up<K: Hash + Eq>(totals: &mut HashMap<K, u64>, amounts: impl IntoIterator<Item = (K, u64)>) {
+    for (key, amount) in amounts {
+        let total = totals.entry(key).or_default();
+        *total = total.saturating_add(amount);
+    }
+}

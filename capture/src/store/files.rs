@@ -1,0 +1,136 @@
+//! The names of a capture's files, its manifest, and the two safe ways to write: append, and replace.
+
+use std::collections::BTreeMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::FORMAT_VERSION;
+use super::error::{AtPath, CaptureError};
+
+pub const MANIFEST_FILE: &str = "capture.json";
+pub const REPORT_FILE: &str = "report.json";
+pub const DEFINITIONS_FILE: &str = "definitions.pping";
+pub const EVENTS_FOLDER: &str = "events";
+pub const SUMMARIES_FOLDER: &str = "summaries";
+pub const CODE_FOLDER: &str = "code";
+pub const FOLDERS: [&str; 3] = [EVENTS_FOLDER, SUMMARIES_FOLDER, CODE_FOLDER];
+pub const EXTENSION: &str = "pping";
+const FORMAT_NAME: &str = "pping.capture";
+const MAX_MANIFEST_BYTES: u64 = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    format: String,
+    pub version: u32,
+    /// Each file's length, once a collector has completed the capture. It tells a cut copy from a killed collector.
+    pub files: Option<BTreeMap<String, u64>>,
+}
+
+impl Manifest {
+    pub fn new(files: Option<BTreeMap<String, u64>>) -> Self {
+        Self { format: FORMAT_NAME.into(), version: FORMAT_VERSION, files }
+    }
+
+    pub fn read(root: &Path) -> Result<Self, CaptureError> {
+        let path = root.join(MANIFEST_FILE);
+        root.metadata().at(root)?;
+        if !path.is_file() {
+            return Err(match path.metadata() {
+                Err(source) if source.kind() == io::ErrorKind::PermissionDenied => CaptureError::Io { path, source },
+                _ if root.join(DEFINITIONS_FILE).exists() => CaptureError::Missing { path },
+                _ => CaptureError::NotACapture { path: root.to_owned() },
+            });
+        }
+        let mut text = Vec::new();
+        File::open(&path).and_then(|file| file.take(MAX_MANIFEST_BYTES).read_to_end(&mut text)).at(&path)?;
+        let damaged = |problem: String| CaptureError::Damaged { path: path.clone(), offset: 0, problem };
+        let json = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let manifest: Self = serde_json::from_slice(json).map_err(|error| damaged(error.to_string()))?;
+        match manifest {
+            Self { ref format, .. } if format != FORMAT_NAME => {
+                Err(damaged(format!("its format is {format:?}, not {FORMAT_NAME:?}")))
+            }
+            Self { version: found, .. } if found > FORMAT_VERSION => {
+                Err(CaptureError::NewerFormat { path: root.to_owned(), found })
+            }
+            manifest => Ok(manifest),
+        }
+    }
+
+    pub fn write(&self, root: &Path) -> Result<(), CaptureError> {
+        replace_file(&root.join(MANIFEST_FILE), |out| Ok(serde_json::to_writer_pretty(out, self)?))
+    }
+
+    /// One error for each file of a completed capture that is missing or short.
+    pub fn losses(&self, root: &Path) -> impl Iterator<Item = CaptureError> {
+        self.files.iter().flatten().filter_map(move |(name, &expected)| {
+            let path = root.join(name);
+            match path.metadata().map(|file| file.len()) {
+                Ok(found) if found < expected => Some(CaptureError::Truncated { path, found, expected }),
+                Ok(_) => None,
+                Err(_) => Some(CaptureError::Missing { path }),
+            }
+        })
+    }
+}
+
+/// The log files in one of the capture's folders, in order of name, with their lengths.
+pub fn logs_in(root: &Path, folder: &str) -> Result<Vec<(PathBuf, u64)>, CaptureError> {
+    let folder = root.join(folder);
+    let entries = match folder.read_dir() {
+        // Archives and version control drop empty folders.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.at(&folder)?,
+    };
+    let is_log = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension == EXTENSION)
+            && !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let paths = entries.flatten().map(|entry| entry.path()).filter(is_log);
+    let mut logs: Vec<_> = paths
+        .filter_map(|path| Some((path.clone(), path.metadata().ok().filter(|file| file.is_file())?.len())))
+        .collect();
+    logs.sort();
+    Ok(logs)
+}
+
+/// The length of every log file, by its path within the capture.
+pub fn stored_files(root: &Path) -> Result<BTreeMap<String, u64>, CaptureError> {
+    let definitions = root.join(DEFINITIONS_FILE);
+    let mut logs = vec![(definitions.clone(), definitions.metadata().at(&definitions)?.len())];
+    for folder in FOLDERS {
+        logs.extend(logs_in(root, folder)?);
+    }
+    let name = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned();
+    Ok(logs.iter().map(|(path, length)| (name(path), *length)).collect())
+}
+
+/// Captures hold source text and paths, so only their owner may read them.
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+/// Appends all of `bytes` or, if the disk fills up, none.
+pub fn append(path: &Path, bytes: &[u8]) -> Result<(), CaptureError> {
+    let mut file = private_file().append(true).open(path).at(path)?;
+    let before = file.metadata().at(path)?.len();
+    file.write_all(bytes).inspect_err(|_| drop(file.set_len(before))).at(path)
+}
+
+/// Writes a file so that a reader sees either all of the old content or all of the new.
+pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), CaptureError> {
+    let draft = path.with_added_extension("partial");
+    let written = private_file().write(true).truncate(true).open(&draft).and_then(|file| {
+        let mut out = io::BufWriter::with_capacity(1 << 16, file);
+        write(&mut out)?;
+        out.flush()?;
+        std::fs::rename(&draft, path)
+    });
+    written.inspect_err(|_| drop(std::fs::remove_file(&draft))).at(path)
+}

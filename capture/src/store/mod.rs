@@ -1,0 +1,22 @@
+//! The capture directory.
+
+mod chunk;
+mod code;
+mod columns;
+mod error;
+mod files;
+mod index;
+mod reader;
+mod retention;
+mod tables;
+mod writer;
+
+pub use code::{Code, CodeStore, Listing};
+pub use error::CaptureError;
+pub use files::{REPORT_FILE, replace_file};
+pub use reader::{Capture, Damage, Selected};
+pub use retention::Retention;
+pub use writer::{OpenMode, Writer};
+
+/// Raised only for a change that an older reader would misread.
+pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,197 @@
+//! Reading a capture, also while a collector writes it.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use super::chunk::{self, Chunk, Extent, Kind};
+use super::error::CaptureError;
+use super::files::{DEFINITIONS_FILE, Manifest};
+use super::index::Index;
+use super::{CodeStore, tables};
+use crate::{Batch, Definition, Definitions, Span, Summary};
+
+/// How often a read is begun again because retention removed a file under it.
+const ATTEMPTS: usize = 5;
+
+/// What to do about a file that is cut or fails its checksum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    Refuse,
+    /// Skip what cannot be read, and list it.
+    Salvage,
+}
+
+/// The events of a window, added up.
+#[derive(Clone, Debug, Default)]
+pub struct Selected {
+    pub summary: Summary,
+    /// The window cuts through a summary whose events are gone, so all of that summary is included.
+    pub is_widened: bool,
+}
+
+pub struct Capture {
+    root: PathBuf,
+    on_damage: Damage,
+    pub definitions: Definitions,
+    pub code: CodeStore,
+    /// What was skipped under [`Damage::Salvage`].
+    pub skipped: Vec<String>,
+    definitions_read: u64,
+    pub(crate) index: Index,
+    /// All summaries of these batches, merged, which spares a reader that follows a live capture most of its work.
+    merged: Option<(Extent, Summary)>,
+}
+
+impl Capture {
+    pub fn open(root: &Path, on_damage: Damage) -> Result<Self, CaptureError> {
+        let mut capture = Self {
+            root: root.to_owned(),
+            on_damage,
+            definitions: Definitions::default(),
+            code: CodeStore::new(root),
+            skipped: Vec::new(),
+            definitions_read: 0,
+            index: Index::default(),
+            merged: None,
+        };
+        match Manifest::read(root) {
+            Ok(manifest) => manifest.losses(root).try_for_each(|loss| capture.tolerate(loss))?,
+            Err(error) => capture.tolerate(error)?,
+        }
+        capture.retrying(|_| Ok(()))?;
+        Ok(capture)
+    }
+
+    /// Whether a collector is writing to the capture now.
+    pub fn is_live(&self) -> bool {
+        File::open(&self.root).is_ok_and(|root| matches!(root.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// The time that single events are kept for.
+    pub fn raw_span(&self) -> Option<Span> {
+        Span::around(self.index.batches.values().map(|chunk| chunk.extent.span))
+    }
+
+    /// The time that anything is kept for.
+    pub fn span(&self) -> Option<Span> {
+        Span::around(self.index.summaries.iter().map(|chunk| chunk.extent.span).chain(self.raw_span()))
+    }
+
+    /// Catches up with the collector, if there is one, and adds up the events whose time lies in `window`.
+    pub fn select(&mut self, window: Span) -> Result<Selected, CaptureError> {
+        self.retrying(|capture| capture.add_up(window))
+    }
+
+    /// Calls `each` for every batch that is still kept, oldest first.
+    pub fn for_each_batch(&mut self, mut each: impl FnMut(&Batch)) -> Result<(), CaptureError> {
+        for chunk in self.index.batches.values().cloned().collect::<Vec<_>>() {
+            read_batch(&chunk).map(|batch| each(&batch)).or_else(|error| self.tolerate(error))?;
+        }
+        Ok(())
+    }
+
+    /// Passes over damage if that was asked for.
+    pub fn tolerate(&mut self, error: CaptureError) -> Result<(), CaptureError> {
+        let text = match (&error, self.on_damage) {
+            (CaptureError::Truncated { path, found, .. }, Damage::Salvage) => {
+                format!("{} after byte {found}", path.display())
+            }
+            (CaptureError::Damaged { path, offset, .. }, Damage::Salvage) => {
+                format!("{} at byte {offset}", path.display())
+            }
+            (CaptureError::Missing { path }, Damage::Salvage) => path.display().to_string(),
+            _ => return Err(error),
+        };
+        if !self.skipped.contains(&text) {
+            self.skipped.push(text);
+        }
+        Ok(())
+    }
+
+    fn retrying<T>(&mut self, read: impl Fn(&mut Self) -> Result<T, CaptureError>) -> Result<T, CaptureError> {
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            match self.refresh().and_then(|()| read(self)) {
+                Err(error) if error.is_vanished_file() && attempts.next().is_some() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Definitions last: they are written before the events that use them.
+    fn refresh(&mut self) -> Result<(), CaptureError> {
+        self.index.refresh(&self.root)?.into_iter().try_for_each(|damage| self.tolerate(damage))?;
+        let path = self.root.join(DEFINITIONS_FILE);
+        if !path.is_file() {
+            return self.tolerate(CaptureError::Missing { path });
+        }
+        let scan = chunk::scan(&path, self.definitions_read)?;
+        for chunk in scan.chunks.iter().filter(|chunk| chunk.kind == Kind::DEFINITIONS) {
+            read_definitions(chunk, &mut self.definitions).or_else(|error| self.tolerate(error))?;
+        }
+        self.definitions_read = scan.end;
+        scan.damage.map_or(Ok(()), |damage| self.tolerate(damage))
+    }
+
+    fn add_up(&mut self, window: Span) -> Result<Selected, CaptureError> {
+        let mut summaries = self.index.summaries.clone();
+        summaries.retain(|chunk| window.overlaps(chunk.extent.span));
+        let (cut, whole): (Vec<_>, Vec<_>) = summaries
+            .into_iter()
+            .partition(|chunk| !window.covers(chunk.extent.span) && self.index.has_all_batches_of(chunk));
+        let is_widened = whole.iter().any(|chunk| !window.covers(chunk.extent.span));
+        let mut batches: Vec<_> = cut
+            .iter()
+            .flat_map(|chunk| self.index.batches_of(chunk))
+            .chain(self.index.unsummarized())
+            .cloned()
+            .collect();
+
+        let follows_all = window == Span::ALL && self.on_damage == Damage::Refuse;
+        let still_fits = |(known, _): &(Extent, Summary)| {
+            whole.first().is_some_and(|chunk| chunk.extent.first_batch == known.first_batch)
+                && whole.iter().any(|chunk| chunk.extent.last_batch == known.last_batch)
+        };
+        let (known, mut summary) = self
+            .merged
+            .take()
+            .filter(|merged| follows_all && still_fits(merged))
+            .unwrap_or((Extent::NONE, Summary::default()));
+        for chunk in whole.iter().filter(|chunk| !known.covers(&chunk.extent)) {
+            if let Err(error) = merge_summary(chunk, &mut summary) {
+                self.tolerate(error)?;
+                batches.extend(self.index.batches_of(chunk).cloned());
+            }
+        }
+        if let (true, Some(first), Some(last)) = (follows_all, whole.first(), whole.last()) {
+            self.merged = Some((Extent { last_batch: last.extent.last_batch, ..first.extent }, summary.clone()));
+        }
+        for chunk in batches.iter().filter(|chunk| window.overlaps(chunk.extent.span)) {
+            match read_batch(chunk) {
+                Ok(batch) => _ = summary.add(&batch, window),
+                Err(error) => self.tolerate(error)?,
+            }
+        }
+        Ok(Selected { summary, is_widened })
+    }
+}
+
+pub(crate) fn read_batch(chunk: &Chunk) -> Result<Batch, CaptureError> {
+    tables::decode_batch(&chunk.content()?).map_err(|problem| chunk.damaged(problem))
+}
+
+pub(crate) fn merge_summary(chunk: &Chunk, into: &mut Summary) -> Result<(), CaptureError> {
+    tables::merge_summary(into, &chunk.content()?, chunk.extent.span).map_err(|problem| chunk.damaged(problem))
+}
+
+/// One JSON value a line. A kind of definition that a later release added is skipped.
+fn read_definitions(chunk: &Chunk, into: &mut Definitions) -> Result<(), CaptureError> {
+    for line in chunk.content()?.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+        match serde_json::from_slice::<Definition>(line) {
+            Ok(definition) => into.insert(definition),
+            Err(error) if error.to_string().starts_with("unknown variant") => {}
+            Err(error) => return Err(chunk.damaged(error)),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Writing a capture. One writer at a time holds the directory's lock.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::chunk::{self, Extent, Kind};
+use super::error::{AtPath, CaptureError};
+use super::files::{self, *};
+use super::index::Index;
+use super::reader::read_batch;
+use super::retention::{Janitor, Retention};
+use super::{Capture, Damage, tables};
+use crate::{Batch, Definition, Definitions, ModuleId, Span, Summary};
+
+const SUMMARY_INTERVAL_NS: u64 = 10_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpenMode {
+    /// Refuses a directory that holds a capture.
+    New,
+    /// Goes on with one.
+    Continue,
+}
+
+pub struct Writer {
+    root: PathBuf,
+    _lock: File,
+    retention: Retention,
+    index: Index,
+    last_batch: u64,
+    /// The file that batches go to, its length, and when it was begun.
+    segment: Option<(PathBuf, u64, u64)>,
+    /// The summary of the batches since the last stored one, their first number, and when it was begun.
+    open_summary: Option<(Summary, u64, u64)>,
+}
+
+impl Writer {
+    /// Returns the definitions that the capture already has, too.
+    pub fn open(root: &Path, mode: OpenMode, retention: Retention) -> Result<(Self, Definitions), CaptureError> {
+        let not_writable = |source| CaptureError::NotWritable { path: root.to_owned(), source };
+        let mut folders = DirBuilder::new();
+        folders.recursive(true).mode(0o700).create(root).map_err(not_writable)?;
+        let lock = lock(root)?;
+        let holds_capture =
+            root.join(MANIFEST_FILE).exists() && (root.join(DEFINITIONS_FILE).exists() || Manifest::read(root).is_ok());
+        let (definitions, index) = match (holds_capture, mode) {
+            (true, OpenMode::New) => return Err(CaptureError::Exists { path: root.to_owned() }),
+            (true, OpenMode::Continue) => {
+                Capture::open(root, Damage::Refuse).map(|found| (found.definitions, found.index))?
+            }
+            (false, _) => {
+                let ours = [MANIFEST_FILE, REPORT_FILE, DEFINITIONS_FILE].into_iter().chain(FOLDERS);
+                match ours.map(|name| root.join(name)).find(|path| path.symlink_metadata().is_ok()) {
+                    Some(path) => return Err(CaptureError::InTheWay { path }),
+                    None => Default::default(),
+                }
+            }
+        };
+        FOLDERS.iter().try_for_each(|folder| folders.create(root.join(folder))).map_err(not_writable)?;
+        files::append(&root.join(DEFINITIONS_FILE), &[])?;
+        Manifest::new(None).write(root)?;
+
+        let mut writer = Self {
+            root: root.to_owned(),
+            _lock: lock,
+            retention,
+            last_batch: index.last_batch(),
+            index,
+            segment: None,
+            open_summary: None,
+        };
+        writer.tidy_after_killed_writer()?;
+        Ok((writer, definitions))
+    }
+
+    /// Cuts off half-written chunks where this writer will append, and summarizes what was left unsummarized.
+    fn tidy_after_killed_writer(&mut self) -> Result<(), CaptureError> {
+        let code = files::logs_in(&self.root, CODE_FOLDER)?.into_iter().map(|(path, _)| path);
+        for path in code.chain([self.root.join(DEFINITIONS_FILE)]) {
+            let scan = chunk::scan(&path, 0)?;
+            if scan.damage.is_none() {
+                File::options().write(true).open(&path).and_then(|file| file.set_len(scan.end)).at(&path)?;
+            }
+        }
+        let summarized = self.index.summaries.last().map_or(0, |chunk| chunk.extent.last_batch);
+        let mut summary = Summary::default();
+        for (_, chunk) in self.index.batches.range(summarized.saturating_add(1)..) {
+            summary.add(&read_batch(chunk)?, Span::ALL);
+        }
+        store_summary(&self.root, &summary, summarized.saturating_add(1), self.last_batch)
+    }
+
+    pub fn append_definitions(&mut self, definitions: &[Definition]) -> Result<(), CaptureError> {
+        if definitions.is_empty() {
+            return Ok(());
+        }
+        let path = self.root.join(DEFINITIONS_FILE);
+        let mut lines = Vec::new();
+        for definition in definitions {
+            serde_json::to_writer(&mut lines, definition).map_err(Into::into).at(&path)?;
+            lines.push(b'\n');
+        }
+        files::append(&path, &chunk::encode(Kind::DEFINITIONS, Extent::NONE, &lines).at(&path)?)
+    }
+
+    /// If the batch cannot be stored, it still counts in its summary.
+    pub fn append_batch(&mut self, batch: &Batch, now: u64) -> Result<(), CaptureError> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.last_batch += 1;
+        let number = self.last_batch;
+        let (summary, ..) = self.open_summary.get_or_insert_with(|| (Summary::default(), number, now));
+        let span = summary.add(batch, Span::ALL).unwrap_or(Span { from: now, to: now });
+
+        let is_full =
+            |&(_, bytes, began): &(PathBuf, u64, u64)| self.retention.segment_is_full(bytes, now.abs_diff(began));
+        let new_segment = || (self.root.join(EVENTS_FOLDER).join(format!("{number:012}.{EXTENSION}")), 0, now);
+        let segment = self.segment.take().filter(|segment| !is_full(segment)).unwrap_or_else(new_segment);
+        let (path, length, _) = self.segment.insert(segment);
+        let extent = Extent { first_batch: number, last_batch: number, span };
+        let bytes = chunk::encode(Kind::BATCH, extent, &tables::encode_batch(batch)).at(path)?;
+        if *length == 0 {
+            // A killed writer may have left the start of this very batch.
+            let _ = std::fs::remove_file(&*path);
+        }
+        *length += bytes.len() as u64;
+        files::append(path, &bytes)
+    }
+
+    /// Stores the open summary when it is due, and applies retention. Returns whether the capture fits its size.
+    ///
+    /// `disposable` gives the hashes of the cubins that no running engine has loaded.
+    pub fn maintain(
+        &mut self,
+        now: u64,
+        disposable: impl FnOnce() -> HashMap<ModuleId, String>,
+    ) -> Result<bool, CaptureError> {
+        let is_due = |&(_, _, began): &(Summary, u64, u64)| {
+            now.abs_diff(began) >= SUMMARY_INTERVAL_NS.min(self.retention.raw_ns())
+        };
+        let is_too_large = self.retention.excess(&self.root)? > 0;
+        if is_too_large || self.open_summary.as_ref().is_some_and(is_due) {
+            self.close_summary()?;
+        }
+        let mut janitor = Janitor { root: &self.root, index: &mut self.index, retention: self.retention };
+        janitor.apply_ages(now)?;
+        let fits = !is_too_large || janitor.make_room(disposable)?;
+        self.segment.take_if(|(path, ..)| !path.exists());
+        Ok(fits)
+    }
+
+    fn close_summary(&mut self) -> Result<(), CaptureError> {
+        if let Some((summary, first_batch, _)) = &self.open_summary {
+            store_summary(&self.root, summary, *first_batch, self.last_batch)?;
+        }
+        self.open_summary = None;
+        Ok(())
+    }
+
+    /// Marks the capture complete. The lock is held until the writer is dropped.
+    pub fn complete(&mut self) -> Result<(), CaptureError> {
+        self.close_summary()?;
+        Manifest::new(Some(stored_files(&self.root)?)).write(&self.root)
+    }
+}
+
+/// A reader holds the lock for an instant to see whether the capture is live, so a first refusal proves nothing.
+fn lock(root: &Path) -> Result<File, CaptureError> {
+    let folder = File::open(root).at(root)?;
+    for _ in 0..10 {
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+            // Some network file systems have no locks on folders, and the capture matters more than the guard.
+            Ok(()) | Err(TryLockError::Error(_)) => return Ok(folder),
+        }
+    }
+    Err(CaptureError::InUse { path: root.to_owned() })
+}
+
+pub(crate) fn store_summary(
+    root: &Path,
+    summary: &Summary,
+    first_batch: u64,
+    last_batch: u64,
+) -> Result<(), CaptureError> {
+    let Some(span) = summary.span else { return Ok(()) };
+    let path = root.join(SUMMARIES_FOLDER).join(format!("{first_batch:012}-{last_batch:012}.{EXTENSION}"));
+    let extent = Extent { first_batch, last_batch, span };
+    replace_file(&path, |out| out.write_all(&chunk::encode(Kind::SUMMARY, extent, &tables::encode_summary(summary))?))
+}

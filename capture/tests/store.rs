@@ -1,0 +1,212 @@
+//! Captures as a collector writes them and a report reads them. Expected values are arithmetic on the input.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use capture::*;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+const SECOND: u64 = 1_000_000_000;
+const EPOCH: u64 = 1_800_000_000 * SECOND;
+const ROOMY: Retention =
+    Retention { raw: Duration::from_secs(7200), summaries: Duration::from_secs(7 * 86_400), max_bytes: 4 << 30 };
+
+/// Ten kernels of 1 to 10 µs, a tenth of a second apart, and seven samples.
+fn batch_at(second: u64) -> Batch {
+    let time = EPOCH + second * SECOND;
+    let kernel = |index: u64| {
+        let time = time + index * SECOND / 10;
+        Kernel {
+            time,
+            start: time + 5,
+            duration: 1000 * (index + 1),
+            correlation: second * 10 + index,
+            ..Kernel::default()
+        }
+    };
+    Batch {
+        keys: vec![Key { name: TextId(1), module: ModuleId(1), ..Key::default() }],
+        kernels: (0..10).map(kernel).collect(),
+        samples: vec![Sample { key: SampleKey { pc: 0x90, ..SampleKey::default() }, time, count: 7 }],
+        ..Batch::default()
+    }
+}
+
+fn record(root: &Path, retention: Retention, seconds: impl Iterator<Item = u64>) -> Writer {
+    let (mut writer, _) = Writer::open(root, OpenMode::Continue, retention).unwrap();
+    writer.append_definitions(&[Definition::Text(TextId(1), "saxpy".into())]).unwrap();
+    for second in seconds {
+        writer.append_batch(&batch_at(second), EPOCH + second * SECOND).unwrap();
+        writer.maintain(EPOCH + second * SECOND, Default::default).unwrap();
+    }
+    writer
+}
+
+fn kernels_in(root: &Path, window: Span) -> (u64, bool) {
+    let selected = Capture::open(root, Damage::Refuse).unwrap().select(window).unwrap();
+    (selected.summary.kernels.values().map(|tally| tally.executed).sum(), selected.is_widened)
+}
+
+fn seconds(from: u64, to: u64) -> Span {
+    Span { from: EPOCH + from * SECOND, to: EPOCH + to * SECOND - 1 }
+}
+
+fn files(root: &Path, folder: &str) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = root.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+fn cut(path: &Path, bytes: u64) {
+    std::fs::File::options().write(true).open(path).unwrap().set_len(path.metadata().unwrap().len() - bytes).unwrap();
+}
+
+#[test]
+fn a_window_is_exact_while_events_are_kept_and_says_so_when_they_are_not() {
+    let root = tempfile::tempdir().unwrap();
+    record(root.path(), Retention { raw: Duration::from_secs(40), ..ROOMY }, 0..100).complete().unwrap();
+    assert_eq!(kernels_in(root.path(), Span::ALL), (1000, false));
+    assert_eq!(kernels_in(root.path(), seconds(73, 95)), (220, false));
+    assert_eq!(kernels_in(root.path(), seconds(3, 4)), (110, true));
+    let capture = Capture::open(root.path(), Damage::Refuse).unwrap();
+    assert!(capture.raw_span().unwrap().from > EPOCH + 50 * SECOND);
+    assert_eq!(capture.span().unwrap().from, EPOCH);
+}
+
+#[test]
+fn summaries_grow_coarser_and_then_expire_without_changing_a_followers_totals() {
+    let root = tempfile::tempdir().unwrap();
+    let retention = Retention { raw: Duration::from_secs(60), summaries: Duration::from_secs(86_400), ..ROOMY };
+    let mut writer = record(root.path(), retention, 0..0);
+    let mut follower = Capture::open(root.path(), Damage::Refuse).unwrap();
+    for step in 0..400 {
+        writer.append_batch(&batch_at(step * 5), EPOCH + step * 5 * SECOND).unwrap();
+        writer.maintain(EPOCH + step * 5 * SECOND, Default::default).unwrap();
+        if step % 7 == 0 {
+            assert_eq!(follower.select(Span::ALL).unwrap().summary.samples.values().sum::<u64>(), 7 * (step + 1));
+        }
+    }
+    assert!(follower.is_live());
+    // 133 summaries were written; those of the first 23 minutes are now one a minute.
+    assert!(files(root.path(), "summaries").len() < 70);
+    (0..2).for_each(|_| _ = writer.maintain(EPOCH + 2 * 86_400 * SECOND, Default::default).unwrap());
+    assert_eq!(follower.select(Span::ALL).unwrap().summary, Summary::default());
+}
+
+#[test]
+fn the_size_limit_drops_events_and_unused_cubins_but_keeps_the_totals() {
+    let root = tempfile::tempdir().unwrap();
+    let mut writer = record(root.path(), Retention { max_bytes: 6000, ..ROOMY }, 0..300);
+    let (code, noise) =
+        (CodeStore::new(root.path()), (0u64..4000).map(|n| (n.wrapping_mul(n * n) % 251) as u8 ^ (n / 251) as u8));
+    code.add_cubin("aa", b"in use").unwrap();
+    code.add_cubin("bb", &noise.flat_map(|byte| [byte, byte.rotate_left(3).wrapping_mul(byte)]).collect::<Vec<_>>())
+        .unwrap();
+    let disposable = || [(ModuleId(1), "aa".to_owned()), (ModuleId(2), "bb".to_owned())].into_iter().collect();
+    assert!(writer.maintain(EPOCH + 300 * SECOND, disposable).unwrap());
+    writer.complete().unwrap();
+    assert_eq!(kernels_in(root.path(), Span::ALL), (3000, false));
+    assert_eq!((code.read("aa").unwrap().unwrap().cubin, code.stored_bytes("bb")), (b"in use".to_vec(), 0));
+}
+
+#[test]
+fn a_killed_writers_capture_opens_and_can_be_continued() {
+    let root = tempfile::tempdir().unwrap();
+    drop(record(root.path(), ROOMY, 0..15));
+    cut(files(root.path(), "events").last().unwrap(), 9);
+    assert_eq!(kernels_in(root.path(), Span::ALL), (140, false));
+    record(root.path(), ROOMY, 20..25).complete().unwrap();
+    assert_eq!(kernels_in(root.path(), Span::ALL), (190, false));
+    assert_eq!(kernels_in(root.path(), seconds(12, 22)), (40, false));
+}
+
+#[test]
+fn damage_to_a_complete_capture_is_named_and_can_be_salvaged() {
+    let root = tempfile::tempdir().unwrap();
+    record(root.path(), ROOMY, 0..15).complete().unwrap();
+    let summary = &files(root.path(), "summaries")[0];
+    let whole = std::fs::read(summary).unwrap();
+    let read = |damage| {
+        Capture::open(root.path(), damage).and_then(|mut capture| Ok((capture.select(Span::ALL)?, capture.skipped)))
+    };
+    let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
+    for (bytes, problem) in [
+        (whole[..70].to_vec(), "truncated"),
+        (flipped(0), "no chunk"),
+        (flipped(20), "header fails"),
+        (flipped(80), "fails its"),
+    ] {
+        std::fs::write(summary, bytes).unwrap();
+        let message = read(Damage::Refuse).unwrap_err().to_string();
+        assert!(message.contains(problem) && message.contains(summary.to_str().unwrap()), "{message}");
+        let (selected, skipped) = read(Damage::Salvage).unwrap();
+        assert_eq!((selected.summary.samples.values().sum::<u64>(), skipped.len()), (15 * 7, 1));
+    }
+}
+
+#[test]
+fn directories_that_are_taken_are_refused() {
+    let root = tempfile::tempdir().unwrap();
+    let open = |mode| Writer::open(root.path(), mode, ROOMY).map(|(writer, _)| writer);
+    std::fs::write(root.path().join("report.json"), "mine").unwrap();
+    assert!(matches!(open(OpenMode::New), Err(CaptureError::InTheWay { .. })));
+    std::fs::remove_file(root.path().join("report.json")).unwrap();
+    let writer = open(OpenMode::New).unwrap();
+    assert!(matches!(open(OpenMode::Continue), Err(CaptureError::InUse { .. })));
+    drop(writer);
+    assert!(matches!(open(OpenMode::New), Err(CaptureError::Exists { .. })));
+    std::fs::write(root.path().join("capture.json"), r#"{"format": "pping.capture", "version": 2}"#).unwrap();
+    assert!(matches!(open(OpenMode::Continue), Err(CaptureError::NewerFormat { found: 2, .. })));
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_values_come_back_from_events_and_from_summaries(rows in prop::collection::vec(any::<([u64; 4], [u32; 3], u8)>(), 1..40)) {
+        let mut batch = Batch::default();
+        for (index, ([a, b, c, d], [x, y, z], small)) in (0..).zip(rows) {
+            let (process, time) = (ProcessId(x), EPOCH + a % SECOND);
+            let key = Key {
+                process, device: y, name: TextId(z), module: ModuleId(x ^ y),
+                shape: Shape { grid: [x, y, z], block: [z, x, y], dynamic_shared: x ^ z },
+                resources: Resources { registers: y ^ z, static_shared: !x, local_per_thread: !y, cluster: [small, !small, small / 2] },
+                site: Site { stack: StackId(!z), via_graph: small % 2 == 0, replay_stack: StackId(z / 2) },
+            };
+            batch.keys.push(key);
+            batch.launches.push(Launch { key: index, time, thread: y, correlation: b });
+            batch.kernels.push(Kernel { key: index, time, start: b, duration: c, correlation: d, stream: x, graph: y, graph_node: a });
+            batch.replays.push(Replay { key: ReplayKey { process, device: y, graph: GraphId(z), stack: StackId(!x) }, time, thread: !y, correlation: c });
+            let transfer = TransferKey { process, device: y, kind: small, source: !small, destination: small / 2 };
+            batch.transfers.push(Transfer { key: transfer, time, start: a, duration: b, bytes: c, correlation: d, stream: z, graph: !z });
+            batch.samples.push(Sample { key: SampleKey { process, device: y, name: TextId(z), module: ModuleId(!x), pc: b, reason: TextId(!y) }, time, count: c });
+            batch.shares.push(Share { key: ShareKey { of: key, by_site: small > 99, reason: TextId(y) }, time, count: d });
+            batch.drains.push(Drain { process, device: y, since: a, time, period: z, total: b, dropped: c, non_user: d });
+            batch.counts.push(Count { key: CountKey { process, counter: Counter(z) }, time, amount: b });
+        }
+        let root = tempfile::tempdir().unwrap();
+        let mut writer = record(root.path(), ROOMY, 0..0);
+        writer.append_batch(&batch, EPOCH).unwrap();
+        writer.complete().unwrap();
+        let mut capture = Capture::open(root.path(), Damage::Refuse).unwrap();
+        let (mut read, mut expected) = (Vec::new(), Summary::default());
+        capture.for_each_batch(|batch| read.push(batch.clone())).unwrap();
+        expected.add(&batch, Span::ALL);
+        prop_assert_eq!(read, vec![batch]);
+        prop_assert_eq!(capture.select(Span::ALL).unwrap().summary, expected);
+    }
+
+    #[test]
+    fn quantiles_are_within_one_percent(values in prop::collection::vec((any::<u64>(), 0..64u32), 1..300)) {
+        let mut values: Vec<u64> = values.into_iter().map(|(value, shift)| value >> shift).collect();
+        let (mut all, mut half) = (Durations::default(), Durations::default());
+        values.iter().enumerate().for_each(|(index, &value)| if index % 2 == 0 { &mut all } else { &mut half }.add(value));
+        all.merge(&half);
+        values.sort();
+        for percent in [1, 50, 99, 100] {
+            let exact = values[(values.len() * percent).div_ceil(100) - 1];
+            prop_assert!(all.quantile(percent as f64 / 100.0).unwrap().abs_diff(exact) <= exact / 100);
+        }
+    }
+}
