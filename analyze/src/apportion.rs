@@ -1,0 +1,197 @@
+//! Gives a kernel's samples to its call sites and to its shapes.
+//!
+//! A sample carries no launch: it belongs to a function and to a drain. If the function ran from one site, or in one
+//! shape, around that drain, the samples are exactly that one's. Otherwise they are shared out by time, as totals
+//! without reasons, and are an estimate.
+
+use capture::*;
+use foldhash::HashMap;
+
+/// How long before a drain's start a kernel may have run and still have samples in it: CUPTI decodes late, and without
+/// tracing only the time of the launch is known.
+const SLACK_NS: u64 = 1_000_000_000;
+const FORGET_AFTER_NS: u64 = 60 * SLACK_NS;
+
+/// A kernel's name on one device of one process.
+type Function = (ProcessId, u32, TextId);
+
+/// What one site and shape of a function has done since its samples were last exact.
+#[derive(Clone, Copy, Default)]
+struct Activity {
+    launched: u64,
+    executed: u64,
+    timed: u64,
+    time_ns: u64,
+    last_seen: u64,
+    samples_given: u64,
+}
+
+impl Activity {
+    fn absorb(&mut self, other: Self) {
+        self.launched += other.launched;
+        self.executed += other.executed;
+        self.timed += other.timed;
+        self.time_ns = self.time_ns.saturating_add(other.time_ns);
+        self.last_seen = self.last_seen.max(other.last_seen);
+    }
+
+    fn mean_ns(&self) -> Option<f64> {
+        (self.time_ns > 0).then(|| self.time_ns as f64 / self.timed as f64)
+    }
+}
+
+#[derive(Default)]
+pub struct Apportioner {
+    functions: HashMap<Function, HashMap<Key, Activity>>,
+}
+
+impl Apportioner {
+    /// Fills in `batch.shares`. Batches must be given in order.
+    pub fn apportion(&mut self, batch: &mut Batch, definitions: &Definitions, now: u64) {
+        self.observe(batch, definitions);
+        let mut drained = HashMap::<(Function, ModuleId), (u64, HashMap<TextId, u64>)>::default();
+        for Sample { key, time, count } in &batch.samples {
+            let (latest, reasons) = drained.entry(((key.process, key.device, key.name), key.module)).or_default();
+            *latest = (*latest).max(*time);
+            *reasons.entry(key.reason).or_default() += count;
+        }
+        for ((function, module), (time, mut reasons)) in drained {
+            reasons.retain(|&reason, _| !definitions.text(reason).is_some_and(|name| name.ends_with(NOT_ISSUED)));
+            let own_drains =
+                batch.drains.iter().filter(|drain| (drain.process, drain.device) == (function.0, function.1));
+            let since = own_drains.map(|drain| drain.since).min().unwrap_or(time.saturating_sub(SLACK_NS));
+            let split = self.split(function, module, since.saturating_sub(SLACK_NS), reasons.values().sum());
+            for by_site in [true, false] {
+                batch.shares.extend(shares(&split, by_site, &reasons).into_iter().map(|(key, count)| Share {
+                    key,
+                    time,
+                    count,
+                }));
+            }
+        }
+        self.functions.retain(|_, activities| {
+            activities.retain(|_, activity| activity.last_seen.saturating_add(FORGET_AFTER_NS) > now);
+            !activities.is_empty()
+        });
+    }
+
+    fn observe(&mut self, batch: &Batch, definitions: &Definitions) {
+        let mut by_key = vec![Activity::default(); batch.keys.len()];
+        for launch in &batch.launches {
+            by_key[launch.key as usize].absorb(Activity { launched: 1, last_seen: launch.time, ..Activity::default() });
+        }
+        for &Kernel { key, time, start, duration, .. } in &batch.kernels {
+            let last_seen = time.max(start.saturating_add(duration));
+            by_key[key as usize].absorb(Activity {
+                executed: 1,
+                timed: (start != 0).into(),
+                time_ns: duration,
+                last_seen,
+                ..Activity::default()
+            });
+        }
+        let mut by_graph = HashMap::<ReplayKey, Activity>::default();
+        for replay in &batch.replays {
+            by_graph.entry(replay.key).or_default().absorb(Activity {
+                launched: 1,
+                last_seen: replay.time,
+                ..Activity::default()
+            });
+        }
+        let replayed = by_graph
+            .iter()
+            .flat_map(|(replay, &activity)| definitions.kernels_of(replay).map(move |key| (key, activity)));
+        for (key, activity) in batch.keys.iter().copied().zip(by_key).chain(replayed) {
+            if definitions.processes.get(&key.process).is_some_and(|process| process.sampled) {
+                let key = Key {
+                    resources: Resources::default(),
+                    site: Site { replay_stack: StackId::NONE, ..key.site },
+                    ..key
+                };
+                self.functions
+                    .entry((key.process, key.device, key.name))
+                    .or_default()
+                    .entry(key)
+                    .or_default()
+                    .absorb(activity);
+            }
+        }
+    }
+
+    /// Divides `samples` among what may have produced them. Each gets what brings its running total closest to its
+    /// share of the time, so that a launch whose samples fall into the next drain is made up for there.
+    fn split(&mut self, function: Function, module: ModuleId, since: u64, samples: u64) -> Vec<(Key, u64)> {
+        let fits = |key: &Key| key.module == module || key.module == ModuleId::NONE || module == ModuleId::NONE;
+        let mut candidates: Vec<_> =
+            self.functions.get_mut(&function).into_iter().flatten().filter(|(key, _)| fits(key)).collect();
+        if candidates.iter().any(|(_, activity)| activity.last_seen >= since) {
+            candidates.retain(|(_, activity)| activity.last_seen >= since);
+        }
+        candidates.sort_unstable_by_key(|(key, _)| **key);
+        match &mut candidates[..] {
+            [] => {
+                return vec![(
+                    Key { process: function.0, device: function.1, name: function.2, module, ..Key::default() },
+                    samples,
+                )];
+            }
+            [(key, only)] => {
+                **only = Activity { last_seen: only.last_seen, ..Activity::default() };
+                return vec![(**key, samples)];
+            }
+            _ => {}
+        }
+        let mut all = Activity::default();
+        candidates.iter().for_each(|(_, activity)| all.absorb(**activity));
+        let weight = |activity: &Activity| {
+            activity.launched.max(activity.executed) as f64 * activity.mean_ns().or(all.mean_ns()).unwrap_or(1.0)
+        };
+        let total_weight: f64 = candidates.iter().map(|(_, activity)| weight(activity)).sum();
+        let total_samples = samples + candidates.iter().map(|(_, activity)| activity.samples_given).sum::<u64>();
+        let owed = |activity: &Activity| {
+            (total_samples as f64 * weight(activity) / total_weight - activity.samples_given as f64).max(0.0)
+        };
+        let parts = divide(samples, &candidates.iter().map(|(_, activity)| owed(activity)).collect::<Vec<_>>());
+        (candidates.into_iter().zip(parts))
+            .map(|((key, activity), part)| {
+                activity.samples_given += part;
+                (*key, part)
+            })
+            .collect()
+    }
+}
+
+fn shares(split: &[(Key, u64)], by_site: bool, reasons: &HashMap<TextId, u64>) -> HashMap<ShareKey, u64> {
+    let project = |key: Key| {
+        let of = if by_site {
+            Key { module: ModuleId::NONE, shape: Shape::default(), ..key }
+        } else {
+            Key { site: Site::default(), ..key }
+        };
+        ShareKey { of, by_site, reason: TextId::NONE }
+    };
+    let mut totals = HashMap::default();
+    add_up(&mut totals, split.iter().map(|&(key, part)| (project(key), part)));
+    if totals.len() == 1 {
+        return reasons.iter().map(|(&reason, &count)| (ShareKey { reason, ..project(split[0].0) }, count)).collect();
+    }
+    totals.retain(|_, count| *count > 0);
+    totals
+}
+
+/// Whole parts in proportion to `weights`, or equal ones if there is no weight, that add up to `total`.
+pub(crate) fn divide(total: u64, weights: &[f64]) -> Vec<u64> {
+    let sum: f64 = weights.iter().sum();
+    let (mut fraction, mut given) = (0.0, 0);
+    (weights.iter().enumerate())
+        .map(|(index, weight)| {
+            fraction += if sum > 0.0 { weight / sum } else { 1.0 / weights.len() as f64 };
+            let due = if index + 1 == weights.len() {
+                total
+            } else {
+                ((fraction * total as f64).round() as u64).clamp(given, total)
+            };
+            due - std::mem::replace(&mut given, due)
+        })
+        .collect()
+}

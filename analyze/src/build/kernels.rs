@@ -1,0 +1,195 @@
+//! One row for each kernel name, over all inputs.
+
+use std::collections::BTreeMap;
+
+use capture::{Definitions, Durations, KernelTally, Key, NOT_ISSUED, Resources, Shape, ShareKey, TextId};
+use foldhash::HashMap;
+use names::Rules;
+
+use super::Input;
+use super::call_sites::{SiteTallies, Stacks};
+use super::code::CodeSamples;
+use crate::report::*;
+use crate::stalls;
+
+/// For launches of a function whose name the driver never gave.
+const UNKNOWN_NAME: &str = "(unknown kernel)";
+
+/// What a part of a kernel did: one call site, or one variant.
+#[derive(Default)]
+pub struct Part {
+    pub launches: u64,
+    pub durations: Durations,
+    exact: Stalls,
+    shared_out: u64,
+}
+
+impl Part {
+    pub fn add(&mut self, launches: u64, durations: &Durations) {
+        self.launches = self.launches.saturating_add(launches);
+        self.durations.merge(durations);
+    }
+
+    fn add_samples(&mut self, reason: Option<&str>, count: u64) {
+        match reason {
+            Some(reason) => stalls::add(&mut self.exact, reason, count),
+            None => self.shared_out = self.shared_out.saturating_add(count),
+        }
+    }
+
+    pub fn total_ns(&self) -> Option<u64> {
+        (self.durations.count > 0).then_some(self.durations.total)
+    }
+
+    pub fn heat(&self) -> (u64, u64, u64) {
+        (self.durations.total, stalls::total(&self.exact).saturating_add(self.shared_out), self.launches)
+    }
+
+    pub fn sampled(&self, was_sampled: bool) -> SampleShare {
+        SampleShare {
+            samples: was_sampled.then_some(self.heat().1),
+            samples_estimated: self.shared_out > 0,
+            stalls: (was_sampled && (self.shared_out == 0 || !self.exact.is_empty())).then(|| self.exact.clone()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Tally<'a> {
+    all: Part,
+    not_issued: Stalls,
+    code: CodeSamples<'a>,
+    sites: SiteTallies,
+    variants: BTreeMap<(Option<&'a str>, Shape), (Part, Option<Resources>)>,
+}
+
+pub fn rows<'a>(inputs: &'a [Input], rules: &Rules, was_sampled: bool) -> Vec<Kernel> {
+    let mut tallies = HashMap::<&'a str, Tally<'a>>::default();
+    let mut stacks = Stacks::default();
+    for input in inputs {
+        let (definitions, summary) = (input.definitions, &input.selected.summary);
+        let name = |id: TextId| definitions.text(id).unwrap_or(UNKNOWN_NAME);
+        let variant = |key: &Key| (definitions.modules.get(&key.module).map(|module| module.hash.as_str()), key.shape);
+        stacks.begin_input();
+
+        for (key, launches, tally) in counted_launches(definitions, summary) {
+            let kernel = tallies.entry(name(key.name)).or_default();
+            kernel.all.add(launches, &tally.durations);
+            kernel.sites.add(
+                stacks.site(definitions, key.site),
+                stacks.index(definitions, key.site.replay_stack),
+                launches,
+                &tally.durations,
+            );
+            let (part, resources) = kernel.variants.entry(variant(&key)).or_default();
+            part.add(launches, &tally.durations);
+            *resources = (*resources).max((tally.executed > 0).then_some(key.resources));
+        }
+        for (key, &count) in &summary.samples {
+            let kernel = tallies.entry(name(key.name)).or_default();
+            let reason = definitions.text(key.reason).unwrap_or("unknown");
+            match reason.strip_suffix(NOT_ISSUED) {
+                Some(base) => stalls::add(&mut kernel.not_issued, base, count),
+                None => {
+                    kernel.all.add_samples(Some(reason), count);
+                    kernel.code.add(input, key, reason, count);
+                }
+            }
+        }
+        for (&ShareKey { of, by_site, reason }, &count) in &summary.shares {
+            let kernel = tallies.entry(name(of.name)).or_default();
+            let part = if by_site {
+                kernel.sites.part(stacks.site(definitions, of.site))
+            } else {
+                &mut kernel.variants.entry(variant(&of)).or_default().0
+            };
+            part.add_samples(definitions.text(reason), count);
+        }
+    }
+    tallies.into_iter().map(|(name, tally)| row(name, tally, &stacks, rules, was_sampled)).collect()
+}
+
+/// Launches are seen twice, on the host and by tracing, and either side can miss some. For each kernel of each process
+/// the side that saw more gives the counts, so that none is counted twice.
+fn counted_launches(definitions: &Definitions, summary: &capture::Summary) -> Vec<(Key, u64, KernelTally)> {
+    let replayed = summary.replays.iter().flat_map(|(replay, &launched)| {
+        definitions.kernels_of(replay).map(move |key| (key, KernelTally { launched, ..KernelTally::default() }))
+    });
+    let rows: Vec<_> = summary.kernels.iter().map(|(key, tally)| (*key, tally.clone())).chain(replayed).collect();
+    let mut host_lead = HashMap::<_, i128>::default();
+    for (key, tally) in &rows {
+        *host_lead.entry((key.process, key.name)).or_default() +=
+            i128::from(tally.launched) - i128::from(tally.executed);
+    }
+    let counted = rows.into_iter().map(|(key, tally)| {
+        (key, if host_lead[&(key.process, key.name)] > 0 { tally.launched } else { tally.executed }, tally)
+    });
+    counted.filter(|(_, launches, tally)| *launches > 0 || tally.executed > 0).collect()
+}
+
+fn row(name: &str, tally: Tally, stacks: &Stacks, rules: &Rules, was_sampled: bool) -> Kernel {
+    let demangled = symbolize::demangle(name).into_owned();
+    let described = rules.describe(name, &demangled);
+    let (instructions, lines, lines_missing) = tally.code.rows(name);
+    let SampleShare { samples, stalls, .. } = tally.all.sampled(was_sampled);
+    let mut variants: Vec<_> = tally.variants.into_iter().collect();
+    variants.sort_by_key(|(_, (part, _))| std::cmp::Reverse(part.heat()));
+    Kernel {
+        name: name.to_owned(),
+        demangled,
+        label: if name == UNKNOWN_NAME { name.to_owned() } else { described.label },
+        class: described.class,
+        library: described.library,
+        tile: described.tile,
+        data_type: described.data_type,
+        architecture: described.architecture,
+        layout: described.layout,
+        launches: tally.all.launches,
+        timed_launches: tally.all.durations.count,
+        time_ns: times(&tally.all.durations),
+        share: None,
+        samples,
+        warp_states: stalls.as_ref().and_then(stalls::warp_states),
+        stalls,
+        not_issued: was_sampled.then_some(tally.not_issued),
+        instructions,
+        lines,
+        lines_missing,
+        call_sites: tally.sites.rows(stacks, rules, was_sampled),
+        variants: variants
+            .into_iter()
+            .map(|((module, shape), (part, resources))| variant(module, shape, &part, resources, was_sampled))
+            .collect(),
+        occupancy: None,
+        roofline: None,
+    }
+}
+
+fn variant(
+    module: Option<&str>,
+    shape: Shape,
+    part: &Part,
+    resources: Option<Resources>,
+    was_sampled: bool,
+) -> Variant {
+    let shape = Some(shape).filter(|shape| *shape != Shape::default());
+    Variant {
+        module: module.map(str::to_owned),
+        grid: shape.map(|shape| shape.grid),
+        block: shape.map(|shape| shape.block),
+        dynamic_shared_bytes: shape.map(|shape| shape.dynamic_shared),
+        cluster: resources.map(|resources| resources.cluster).filter(|&cluster| cluster != [0; 3]),
+        registers_per_thread: resources.map(|resources| resources.registers),
+        static_shared_bytes: resources.map(|resources| resources.static_shared),
+        local_bytes_per_thread: resources.map(|resources| resources.local_per_thread),
+        launches: part.launches,
+        time_ns: times(&part.durations),
+        sampled: part.sampled(was_sampled),
+    }
+}
+
+fn times(durations: &Durations) -> Option<Times> {
+    let Durations { count, total, min, max, .. } = *durations;
+    let mean = total.saturating_add(count / 2).checked_div(count)?;
+    Some(Times { total, mean, p50: durations.quantile(0.5)?, p99: durations.quantile(0.99)?, min, max })
+}

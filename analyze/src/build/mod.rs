@@ -1,0 +1,178 @@
+//! From summaries to the report.
+
+mod call_sites;
+mod code;
+mod kernels;
+mod notes;
+mod provenance;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use capture::{Counter, Definitions, ModuleId, Selected, Span, TransferKey, TransferTally};
+use foldhash::HashMap;
+use names::Rules;
+
+pub use self::code::ModuleCode;
+use self::provenance::Devices;
+use crate::report::*;
+use crate::stalls;
+
+/// One capture's part in a report.
+pub struct Input<'a> {
+    pub definitions: &'a Definitions,
+    pub selected: Selected,
+    /// The cubins that have samples in `selected`.
+    pub code: &'a HashMap<ModuleId, Arc<ModuleCode>>,
+    pub is_live: bool,
+    pub raw_span: Option<Span>,
+    pub span: Option<Span>,
+    /// Parts of the capture that could not be read.
+    pub skipped: &'a [String],
+}
+
+pub struct Options {
+    pub rules: Rules,
+    /// Indices of the report's devices; empty for all.
+    pub devices: Vec<u32>,
+    /// Keeps the kernels whose name or label contains this, in any case.
+    pub kernel: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { rules: Rules::builtin(), devices: Vec::new(), kernel: None }
+    }
+}
+
+pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Report {
+    let devices = Devices::of(&inputs);
+    if !options.devices.is_empty() {
+        inputs
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, input)| devices.keep_only(&options.devices, index, &mut input.selected.summary));
+    }
+    let processes = provenance::processes(&inputs, &devices);
+    let modes: Vec<_> = ["sample", "trace"]
+        .into_iter()
+        .filter(|mode| processes.iter().any(|process| process.modes.contains(mode)))
+        .collect();
+    let was_sampled = modes.contains(&"sample");
+    let mut kernels = kernels::rows(&inputs, &options.rules, was_sampled);
+    let count = |counter| {
+        let counts = inputs.iter().flat_map(|input| &input.selected.summary.counts);
+        counts.filter(|(key, _)| key.counter == counter).map(|(_, amount)| *amount).fold(0, u64::saturating_add)
+    };
+    let totals = totals(&kernels, was_sampled, count(Counter::NON_USER_SAMPLES));
+    for kernel in &mut kernels {
+        kernel.share = totals.share_of(kernel.time_ns.map(|times| times.total), kernel.samples);
+    }
+    kernels.sort_by(|a, b| heat(b).cmp(&heat(a)).then_with(|| a.name.cmp(&b.name)));
+
+    let is_simulated = devices.rows.iter().any(|device| device.name.ends_with(" (simulated)"))
+        || inputs.iter().flat_map(|input| input.definitions.sessions.values()).any(|session| session.simulated);
+    let source = Source {
+        kind: if is_simulated { SourceKind::Simulated } else { SourceKind::Gpu },
+        notes: notes::collect(&inputs, &modes, &kernels),
+        modes,
+        live: inputs.iter().any(|input| input.is_live),
+    };
+    if let Some(wanted) = &options.kernel {
+        keep_matching(&mut kernels, wanted);
+    }
+    let interval = |span: fn(&Input) -> Option<Span>| {
+        Span::around(inputs.iter().filter_map(span)).map(|span| Interval { from_ns: span.from, to_ns: span.to })
+    };
+    Report {
+        schema: SCHEMA,
+        source,
+        environment: provenance::environment(&inputs),
+        window: Window {
+            events: interval(|input| input.selected.summary.span),
+            retained_events: interval(|input| input.raw_span),
+            retained_summaries: interval(|input| input.span),
+        },
+        devices: devices.rows,
+        processes,
+        steps: None,
+        totals,
+        kernels,
+        transfers: transfers(&inputs),
+        groups: None,
+        tree: None,
+        findings: Vec::new(),
+        loss: Loss {
+            records: count(Counter::LOST_RECORDS),
+            samples: count(Counter::LOST_SAMPLES),
+            stacks: count(Counter::LOST_STACKS),
+            cubins: count(Counter::LOST_CUBINS),
+            unmatched_kernels: count(Counter::UNMATCHED_KERNELS),
+            is_lower_bound: count(Counter::UNCOUNTED_LOSSES) > 0 || inputs.iter().any(notes::has_gaps),
+        },
+        overhead: Overhead { engine_wait_ns: count(Counter::ENGINE_WAIT_NS) },
+    }
+}
+
+fn heat(kernel: &Kernel) -> (Option<u64>, Option<u64>, u64) {
+    (kernel.time_ns.map(|times| times.total), kernel.samples, kernel.launches)
+}
+
+fn totals(kernels: &[Kernel], was_sampled: bool, driver_samples: u64) -> Totals {
+    let mut all = Stalls::new();
+    kernels.iter().filter_map(|kernel| kernel.stalls.as_ref()).for_each(|own| stalls::merge(&mut all, own));
+    Totals {
+        kernels: kernels.len(),
+        launches: kernels.iter().map(|kernel| kernel.launches).fold(0, u64::saturating_add),
+        time_ns: kernels.iter().filter_map(|kernel| Some(kernel.time_ns?.total)).reduce(u64::saturating_add),
+        samples: was_sampled.then(|| stalls::total(&all)),
+        warp_states: stalls::warp_states(&all),
+        stalls: was_sampled.then_some(all),
+        driver_samples: was_sampled.then_some(driver_samples),
+    }
+}
+
+impl Totals {
+    /// A part's share of kernel time, or of samples where nothing was timed.
+    pub(crate) fn share_of(&self, time_ns: Option<u64>, samples: Option<u64>) -> Option<f64> {
+        let (part, whole) = if self.time_ns.is_some_and(|total| total > 0) {
+            (time_ns?, self.time_ns?)
+        } else {
+            (samples?, self.samples?)
+        };
+        (whole > 0).then(|| part as f64 / whole as f64)
+    }
+}
+
+fn keep_matching(kernels: &mut Vec<Kernel>, wanted: &str) {
+    let wanted = wanted.to_lowercase();
+    kernels.retain(|kernel| {
+        [&kernel.name, &kernel.demangled, &kernel.label].iter().any(|name| name.to_lowercase().contains(&wanted))
+    });
+}
+
+fn transfers(inputs: &[Input]) -> Vec<Transfer> {
+    let mut by_kind = BTreeMap::<&'static str, TransferTally>::new();
+    for (key, tally) in inputs.iter().flat_map(|input| &input.selected.summary.transfers) {
+        // CUPTI's kinds; a CUDA array counts as device memory.
+        let kind = match key.kind {
+            1 | 3 => "host to device",
+            2 | 4 => "device to host",
+            5..=8 => "device to device",
+            9 => "host to host",
+            10 => "peer to peer",
+            TransferKey::MEMSET => "memset",
+            _ => "other copy",
+        };
+        by_kind.entry(kind).or_default().merge(tally);
+    }
+    let row = |(kind, tally): (_, TransferTally)| Transfer {
+        kind,
+        count: tally.count,
+        bytes: tally.bytes,
+        time_ns: (tally.timed > 0).then_some(tally.duration),
+    };
+    let mut rows: Vec<_> = by_kind.into_iter().map(row).collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.time_ns));
+    rows
+}

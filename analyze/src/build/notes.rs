@@ -1,0 +1,82 @@
+//! What the reader must know before trusting the figures.
+
+use capture::GraphId;
+
+use super::Input;
+use crate::report::Kernel;
+
+pub fn collect(inputs: &[Input], modes: &[&str], kernels: &[Kernel]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for input in inputs {
+        notes.extend(input.definitions.notes.iter().map(|note| note.text.clone()));
+        notes.extend(about_capture(input));
+    }
+    notes.extend(about_silence(inputs, modes, kernels));
+    let mut seen = foldhash::HashSet::default();
+    notes.retain(|note| seen.insert(note.clone()));
+    notes
+}
+
+/// Whether events are missing that nobody could count.
+pub fn has_gaps(input: &Input) -> bool {
+    had_killed_collector(input) || !input.skipped.is_empty()
+}
+
+fn had_killed_collector(input: &Input) -> bool {
+    input.definitions.sessions.values().rev().skip(input.is_live.into()).any(|session| session.ended.is_none())
+}
+
+fn about_capture(input: &Input) -> Vec<String> {
+    let mut notes: Vec<_> =
+        input.skipped.iter().map(|part| format!("a damaged part of the capture was skipped: {part}")).collect();
+    if had_killed_collector(input) {
+        notes.push(
+            "a collector was killed before it completed this capture, so up to two seconds before its end are missing"
+                .into(),
+        );
+    }
+    if input.definitions.processes.is_empty() && !input.is_live {
+        notes.push("no process initialized CUDA with the library loaded. Check that the program uses a GPU and keeps CUDA_INJECTION64_PATH in its environment; `pping doctor` checks the rest".into());
+    }
+    if input.selected.is_widened {
+        notes.push("the window was widened to whole summaries, because single events of that time are no longer kept. Raise --retain or --max-size to keep them longer".into());
+    }
+    let is_traced = |process| input.definitions.processes.get(process).is_some_and(|process| process.traced);
+    let unknown_graphs =
+        input.selected.summary.replays.iter().filter(|(key, _)| key.graph == GraphId::NONE && !is_traced(&key.process));
+    if let Some(replays) = unknown_graphs.map(|(_, count)| *count).reduce(u64::saturating_add) {
+        notes.push(format!("the kernels of {replays} graph replays are not counted, because the graphs' contents are unknown. Tracing counts them"));
+    }
+    notes
+}
+
+/// A side that is switched on can still deliver nothing.
+fn about_silence(inputs: &[Input], modes: &[&str], kernels: &[Kernel]) -> Vec<String> {
+    let sum = |figure: fn(&Kernel) -> u64| kernels.iter().map(figure).fold(0, u64::saturating_add);
+    let (launches, timed, samples) =
+        (sum(|kernel| kernel.launches), sum(|kernel| kernel.timed_launches), sum(|kernel| kernel.samples.unwrap_or(0)));
+    // While the engine runs, its latest launches have no records yet.
+    let is_live = inputs.iter().any(|input| input.is_live);
+    let has_settled = !is_live
+        || inputs
+            .iter()
+            .filter_map(|input| input.selected.summary.span)
+            .any(|span| span.to - span.from > 10_000_000_000);
+    let untimed = launches.saturating_sub(timed);
+    let mut notes = Vec::new();
+    if modes.contains(&"trace") && has_settled && untimed > if is_live { launches / 5 } else { 0 } {
+        notes.push(format!(
+            "{untimed} of {launches} launches have no time, so times and shares leave them out. Tracing gave no valid record of them: \
+             the engine was killed, records were lost, or another CUPTI client such as torch.profiler took tracing over{}",
+            if timed == 0 && modes.contains(&"sample") { ". If it cannot run beside sampling here, use --mode trace" } else { "" }
+        ));
+    }
+    if modes.contains(&"sample") && has_settled && launches > 0 && samples == 0 {
+        notes.push(
+            "sampling was on but gave no samples. Either the kernels were too few and short (lower --period), or it does not work \
+             here with these settings (try --mode sample, then --period cupti)"
+                .into(),
+        );
+    }
+    notes
+}

@@ -1,0 +1,119 @@
+//! Devices, processes and the environment.
+
+use capture::{ProcessId, Summary};
+use foldhash::HashMap;
+
+use super::Input;
+use crate::report::{Device, Environment, Process};
+
+/// The GPUs of all inputs, each once.
+pub struct Devices {
+    pub rows: Vec<Device>,
+    /// By input, process and that process's ordinal.
+    indices: HashMap<(usize, ProcessId, u32), u32>,
+}
+
+impl Devices {
+    pub fn of(inputs: &[Input]) -> Self {
+        let mut devices = Self { rows: Vec::new(), indices: HashMap::default() };
+        let mut known = HashMap::default();
+        for (input, Input { definitions, .. }) in inputs.iter().enumerate() {
+            for (&id, process) in &definitions.processes {
+                for (&ordinal, device) in &process.devices {
+                    let identity = device.uuid.as_deref().map_or((&*process.host, Some(ordinal)), |uuid| (uuid, None));
+                    let index = *known.entry((identity, &device.name)).or_insert_with(|| devices.add(ordinal, device));
+                    devices.indices.insert((input, id, ordinal), index);
+                }
+            }
+        }
+        devices.rows.sort_by_key(|device| device.index);
+        devices
+    }
+
+    fn add(&mut self, ordinal: u32, device: &capture::Device) -> u32 {
+        let is_free = |index: &u32| self.rows.iter().all(|row| row.index != *index);
+        let index = [ordinal].into_iter().chain(0..).find(is_free).unwrap_or(ordinal);
+        let mut attributes = device.attributes.clone();
+        let capability =
+            attributes.remove("compute_capability_major").zip(attributes.remove("compute_capability_minor"));
+        self.rows.push(Device {
+            index,
+            name: device.name.clone(),
+            compute_capability: capability.map(|(major, minor)| format!("{major}.{minor}")),
+            sm_count: attributes.remove("sm_count"),
+            uuid: device.uuid.clone(),
+            attributes,
+        });
+        index
+    }
+
+    /// Losses are counted by process, not by device, and stay.
+    pub fn keep_only(&self, wanted: &[u32], input: usize, summary: &mut Summary) {
+        let keeps =
+            |process, ordinal| self.indices.get(&(input, process, ordinal)).is_some_and(|index| wanted.contains(index));
+        summary.kernels.retain(|key, _| keeps(key.process, key.device));
+        summary.replays.retain(|key, _| keeps(key.process, key.device));
+        summary.transfers.retain(|key, _| keeps(key.process, key.device));
+        summary.samples.retain(|key, _| keeps(key.process, key.device));
+        summary.shares.retain(|key, _| keeps(key.of.process, key.of.device));
+    }
+}
+
+/// Those that used a GPU or have something to say. An engine's front process only initializes CUDA.
+fn involved<'a>(input: &'a Input) -> impl Iterator<Item = (&'a ProcessId, &'a capture::Process)> {
+    input.definitions.processes.iter().filter(|(id, process)| {
+        process.sampled
+            || !process.devices.is_empty()
+            || input.definitions.notes.iter().any(|note| note.process == **id)
+            || input.selected.summary.kernels.keys().any(|key| key.process == **id)
+    })
+}
+
+pub fn processes(inputs: &[Input], devices: &Devices) -> Vec<Process> {
+    let rows = inputs.iter().enumerate().flat_map(|(index, input)| {
+        involved(input).map(move |(&id, process)| Process {
+            pid: process.pid,
+            name: process.name.clone(),
+            rank: None,
+            host: process.host.clone(),
+            command: process.command.clone(),
+            devices: process.devices.keys().map(|&ordinal| devices.indices[&(index, id, ordinal)]).collect(),
+            modes: [("sample", process.sampled), ("trace", process.traced)]
+                .into_iter()
+                .filter_map(|(mode, ran)| ran.then_some(mode))
+                .collect(),
+            facts: process.facts.clone(),
+        })
+    });
+    rows.collect()
+}
+
+pub fn environment(inputs: &[Input]) -> Environment {
+    let session = inputs.iter().find_map(|input| input.definitions.sessions.values().last());
+    let all_processes = inputs.iter().flat_map(|input| input.definitions.processes.values());
+    let processes: Vec<_> = inputs.iter().flat_map(involved).map(|(_, process)| process).chain(all_processes).collect();
+    let fact = |name: &str| processes.iter().find_map(|process| process.facts.get(name)).cloned();
+    let in_force = ["mode", "period", "stacks", "hardware_buffer_bytes", "cuda_visible_devices"]
+        .map(|name| Some((name.to_owned(), fact(name)?)));
+    let settings =
+        session.into_iter().flat_map(|session| session.settings.clone()).chain(in_force.into_iter().flatten());
+    let is_number = |name: &str| name == "period" || name.ends_with("_bytes") || name.ends_with("_seconds");
+    let typed = |(name, value): (String, String)| {
+        let value = value.parse::<u64>().ok().filter(|_| is_number(&name)).map_or(value.into(), Into::into);
+        (name, value)
+    };
+    let commands =
+        session.map(|session| &session.command).into_iter().chain(processes.iter().map(|process| &process.command));
+    Environment {
+        pping_version: session.map(|session| session.version.clone()),
+        host: processes.first().map(|process| &process.host).or(session.map(|session| &session.host)).cloned(),
+        command: commands.into_iter().find(|command| !command.is_empty()).cloned().unwrap_or_default(),
+        driver_version: fact("driver_version"),
+        cuda_driver_version: fact("cuda_driver_version"),
+        cupti_version: fact("cupti_version").and_then(|version| version.parse().ok()),
+        cupti_release: fact("cupti_release"),
+        cupti_path: fact("cupti_path"),
+        packages: processes.iter().rev().flat_map(|process| process.packages.clone()).collect(),
+        settings: settings.map(typed).collect(),
+    }
+}

@@ -1,0 +1,200 @@
+//! A kernel's row, and the ways it is split.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Reserved, Stalls, WarpStates};
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Kernel {
+    /// As recorded.
+    pub name: String,
+    pub demangled: String,
+    /// Short, for people. Two kernels may share one.
+    pub label: String,
+    /// Such as `gemm` or `attention`. It and the next five fields are read from the name alone.
+    pub class: String,
+    pub library: Option<String>,
+    pub tile: Option<String>,
+    pub data_type: Option<String>,
+    pub architecture: Option<String>,
+    pub layout: Option<String>,
+    /// Graph replays included.
+    pub launches: u64,
+    /// Those of the launches that `time_ns` is made of.
+    pub timed_launches: u64,
+    pub time_ns: Option<Times>,
+    /// Of kernel time; of samples where nothing was timed.
+    pub share: Option<f64>,
+    /// The sum of `stalls`.
+    pub samples: Option<u64>,
+    pub stalls: Option<Stalls>,
+    /// The part of `stalls` that was sampled in cycles when the warp's scheduler issued nothing.
+    pub not_issued: Option<Stalls>,
+    pub warp_states: Option<WarpStates>,
+    /// Those with samples.
+    pub instructions: Vec<Instruction>,
+    /// Those with samples.
+    pub lines: Vec<Line>,
+    /// Why some of the samples have no source line.
+    pub lines_missing: Option<String>,
+    pub call_sites: Vec<CallSite>,
+    /// By cubin and launch shape.
+    pub variants: Vec<Variant>,
+    pub occupancy: Option<Reserved>,
+    pub roofline: Option<Reserved>,
+}
+
+/// The quantiles are within 1%; the rest is exact.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Times {
+    pub total: u64,
+    pub mean: u64,
+    pub p50: u64,
+    pub p99: u64,
+    pub min: u64,
+    pub max: u64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Instruction {
+    /// Bytes from the kernel's start, subroutines included.
+    pub pc: u64,
+    /// A hash of the cubin's bytes.
+    pub module: Option<String>,
+    pub sass: Option<String>,
+    pub file: Option<String>,
+    /// The innermost inlined line, as `nvdisasm -g` prints it.
+    pub line: Option<u32>,
+    /// A sample names the instruction that waits, which is not always the cause of the wait.
+    pub samples: u64,
+    pub stalls: Stalls,
+    /// Stall samples that this instruction caused. Not worked out yet.
+    pub blamed: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Line {
+    pub file: String,
+    pub line: u32,
+    /// As the file read when the cubin was loaded.
+    pub text: Option<String>,
+    pub samples: u64,
+    pub stalls: Stalls,
+    pub blamed: Option<u64>,
+    /// For inlined code, the kernel's own lines that lead here.
+    pub inlined_at: Vec<Caller>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Caller {
+    pub file: String,
+    pub line: u32,
+    pub text: Option<String>,
+    pub samples: u64,
+}
+
+/// A call site's or a variant's part of its kernel's samples, which carry no launch of their own.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct SampleShare {
+    pub samples: Option<u64>,
+    /// Some of them were shared out by time, because the kernel also ran elsewhere within the same drain.
+    pub samples_estimated: bool,
+    /// Only of the samples that were not shared out; null if all were.
+    pub stalls: Option<Stalls>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct CallSite {
+    pub launches: u64,
+    pub time_ns: Option<u64>,
+    /// The kernel ran in a CUDA graph, and `frames` is the stack that captured it.
+    pub via_graph: bool,
+    /// Innermost first. Empty if the launch or its stack was not recorded.
+    pub frames: Vec<Arc<Frame>>,
+    /// The stack was deeper than the limit, and its outer frames are missing.
+    pub truncated: bool,
+    /// The first frame outside dispatch plumbing.
+    pub headline: Option<Arc<Frame>>,
+    /// The torch modules above the headline, outermost first.
+    pub modules: Vec<String>,
+    /// For a kernel that torch.compile generated, the operators that it came from.
+    pub operators: Vec<String>,
+    /// For a graph, the stacks that launched it.
+    pub replayed_from: Vec<ReplaySite>,
+    #[serde(flatten)]
+    pub sampled: SampleShare,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct ReplaySite {
+    pub launches: u64,
+    pub time_ns: Option<u64>,
+    pub frames: Vec<Arc<Frame>>,
+    pub truncated: bool,
+    pub headline: Option<Arc<Frame>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+pub struct Frame {
+    /// `python` or `native`.
+    pub kind: &'static str,
+    /// `library+0xaddress` where a native frame has no symbol.
+    pub function: String,
+    pub file: Option<String>,
+    /// The line of the call.
+    pub line: Option<u32>,
+    /// A native frame's library or program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The return address in the image, for a native frame without a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<u64>,
+}
+
+impl Frame {
+    /// Such as `LlamaMLP.forward, llama.py:92`.
+    pub fn label(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{}, {}:{line}", self.function, file_name(file)),
+            _ => self.function.clone(),
+        }
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Variant {
+    /// A hash of the cubin's bytes; null if several cubins define the name and the launch did not say which.
+    pub module: Option<String>,
+    pub grid: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+    pub dynamic_shared_bytes: Option<u32>,
+    /// This and the next three need tracing.
+    pub cluster: Option<[u8; 3]>,
+    pub registers_per_thread: Option<u32>,
+    pub static_shared_bytes: Option<u32>,
+    pub local_bytes_per_thread: Option<u32>,
+    pub launches: u64,
+    pub time_ns: Option<Times>,
+    #[serde(flatten)]
+    pub sampled: SampleShare,
+}
+
+impl Variant {
+    /// Such as `grid 96x4, block 128`.
+    pub fn shape_label(&self) -> String {
+        let spell = |sizes: [u32; 3]| {
+            let used = sizes.iter().rposition(|&size| size != 1).map_or(1, |last| last + 1);
+            sizes[..used].iter().map(u32::to_string).collect::<Vec<_>>().join("x")
+        };
+        self.grid
+            .zip(self.block)
+            .map_or("unknown shape".into(), |(grid, block)| format!("grid {}, block {}", spell(grid), spell(block)))
+    }
+}

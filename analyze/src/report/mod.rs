@@ -1,0 +1,166 @@
+//! The report: the document that `pping report --json` prints and `report.json` holds.
+//!
+//! The comments on these types are the descriptions in `pping schema`.
+
+mod kernel;
+mod provenance;
+
+use std::collections::BTreeMap;
+
+pub use kernel::*;
+pub use provenance::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub const SCHEMA: &str = "pping.report/1";
+
+/// Samples by CUPTI's reason, without its prefix. Reasons with no samples are left out.
+pub type Stalls = BTreeMap<String, u64>;
+
+/// Where the GPU's time went, and why. Times are in nanoseconds and shares run from 0 to 1. What was not measured is
+/// null. Lists are sorted hottest first.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Report {
+    #[schemars(extend("const" = SCHEMA))]
+    pub schema: &'static str,
+    pub source: Source,
+    pub environment: Environment,
+    pub window: Window,
+    pub devices: Vec<Device>,
+    pub processes: Vec<Process>,
+    /// The engine's steps. None are recorded yet.
+    pub steps: Option<Reserved>,
+    /// Over all kernels of the window, also those that `--kernel` or `--top` leave out.
+    pub totals: Totals,
+    /// One row for each name.
+    pub kernels: Vec<Kernel>,
+    /// Copies and memsets, by kind. Empty without tracing.
+    pub transfers: Vec<Transfer>,
+    /// The rows of `--by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Group>>,
+    /// The roots of `--tree`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Vec<TreeNode>>,
+    /// None are made yet.
+    pub findings: Vec<Reserved>,
+    pub loss: Loss,
+    pub overhead: Overhead,
+}
+
+/// A part of the report that this release does not fill.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Reserved {}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Totals {
+    /// Distinct kernel names.
+    pub kernels: usize,
+    pub launches: u64,
+    /// The sum of the kernels' durations. Kernels that overlap, or run on several GPUs, each count in full.
+    pub time_ns: Option<u64>,
+    pub samples: Option<u64>,
+    pub stalls: Option<Stalls>,
+    pub warp_states: Option<WarpStates>,
+    /// Samples in the driver's own kernels, which have no row.
+    pub driver_samples: Option<u64>,
+}
+
+/// Shares of the samples.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct WarpStates {
+    /// The warp issued an instruction (`selected`).
+    pub issued: f64,
+    /// It could have, but another warp was chosen (`not_selected`).
+    pub ready: f64,
+    /// It could not.
+    pub stalled: f64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Transfer {
+    /// Such as `host to device` or `memset`.
+    pub kind: &'static str,
+    pub count: u64,
+    pub bytes: u64,
+    pub time_ns: Option<u64>,
+}
+
+/// The figures of a part of the whole: a group, or a node of the tree.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Figures {
+    /// Of kernel time; of samples where nothing was timed.
+    pub share: Option<f64>,
+    pub launches: Option<u64>,
+    pub time_ns: Option<u64>,
+    pub samples: Option<u64>,
+    /// Some of the samples were shared out by time, or the time by samples.
+    pub estimated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Group {
+    pub label: String,
+    /// The module chain of a call site, the text of a line, or the kernel of a shape.
+    pub detail: Option<String>,
+    /// The labels of the kernels in the group, hottest first.
+    pub kernels: Vec<String>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Only of the samples that are exactly this group's.
+    pub stalls: Option<Stalls>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct TreeNode {
+    /// `python`, `native`, `graph`, `unknown`, `kernel` or `stall`.
+    pub kind: &'static str,
+    pub label: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub children: Vec<TreeNode>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Loss {
+    /// Launch and trace records that CUPTI or the ring dropped.
+    pub records: u64,
+    /// PC samples that the hardware or the ring dropped.
+    pub samples: u64,
+    /// Launches whose stack could not be recorded.
+    pub stacks: u64,
+    /// Loads of cubins that were not copied, so that their kernels have no SASS or lines.
+    pub cubins: u64,
+    /// Kernel executions whose launch was not seen, so that they have no call site.
+    pub unmatched_kernels: u64,
+    /// More was lost than could be counted; the notes say what.
+    pub is_lower_bound: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Overhead {
+    /// Time for which the engine's threads were held to drain samples when modules or contexts changed.
+    pub engine_wait_ns: u64,
+}
+
+impl Report {
+    /// The JSON Schema of what is written, in which a field that may be null is still required.
+    pub fn json_schema() -> schemars::Schema {
+        schemars::generate::SchemaSettings::draft2020_12()
+            .for_serialize()
+            .into_generator()
+            .into_root_schema_for::<Self>()
+    }
+
+    /// Cuts every ranked list to its first `top` entries.
+    pub fn keep_top(&mut self, top: usize) {
+        self.kernels.truncate(top);
+        self.groups.iter_mut().for_each(|groups| groups.truncate(top));
+        for kernel in &mut self.kernels {
+            kernel.instructions.truncate(top);
+            kernel.lines.truncate(top);
+            kernel.call_sites.truncate(top);
+            kernel.variants.truncate(top);
+        }
+    }
+}

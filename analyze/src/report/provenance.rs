@@ -1,0 +1,90 @@
+//! Where a report's figures come from.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceKind {
+    Gpu,
+    /// At least part of it was made up by the stand-in driver, and measures nothing.
+    Simulated,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Source {
+    pub kind: SourceKind,
+    /// What really ran: `sample`, `trace`, both or neither.
+    pub modes: Vec<&'static str>,
+    /// Each thing that was switched off or went wrong, with its cause and cure.
+    pub notes: Vec<String>,
+    /// A collector is still writing.
+    pub live: bool,
+}
+
+/// Where processes differ, the first one's; each process has its own in `processes`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Environment {
+    pub pping_version: Option<String>,
+    pub host: Option<String>,
+    /// With anything that looks like a secret removed.
+    pub command: Vec<String>,
+    /// The kernel module's.
+    pub driver_version: Option<String>,
+    /// The newest CUDA release that the driver runs.
+    pub cuda_driver_version: Option<String>,
+    /// As `cuptiGetVersion` gives it.
+    pub cupti_version: Option<u32>,
+    pub cupti_release: Option<String>,
+    pub cupti_path: Option<String>,
+    /// Versions of the engine's Python packages.
+    pub packages: BTreeMap<String, String>,
+    /// As they were in force: mode, period, stacks, hardware_buffer_bytes, and the bounds of retention.
+    pub settings: BTreeMap<String, serde_json::Value>,
+}
+
+/// Nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Interval {
+    pub from_ns: u64,
+    pub to_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Window {
+    /// From the first event in the report to the last. Kernels count when they were launched, samples when drained.
+    pub events: Option<Interval>,
+    /// The time that the capture keeps single events for, in which any window is exact.
+    pub retained_events: Option<Interval>,
+    /// The time that it keeps summaries for.
+    pub retained_summaries: Option<Interval>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Device {
+    /// The CUDA ordinal, or the next free number where processes number their GPUs differently.
+    pub index: u32,
+    pub name: String,
+    pub compute_capability: Option<String>,
+    pub sm_count: Option<u64>,
+    pub uuid: Option<String>,
+    /// The rest of what the driver says of it.
+    pub attributes: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Process {
+    pub pid: u32,
+    pub name: String,
+    /// Not recorded yet.
+    pub rank: Option<u32>,
+    pub host: String,
+    pub command: Vec<String>,
+    /// Indices in `devices`.
+    pub devices: Vec<u32>,
+    pub modes: Vec<&'static str>,
+    /// Its versions and settings.
+    pub facts: BTreeMap<String, String>,
+}

@@ -1,0 +1,78 @@
+//! CUPTI's warp states, in words for people who have not read its manual.
+
+use crate::report::{Stalls, WarpStates};
+
+const ISSUED: &str = "selected";
+const READY: &str = "not_selected";
+
+/// A reason, a few words for tables, and what it means.
+const REASONS: &[(&str, &str, &str)] = &[
+    (ISSUED, "issuing", "the warp issued an instruction"),
+    (READY, "ready", "the warp could issue, but another was chosen"),
+    ("long_scoreboard", "global memory", "waiting for a load from global, local or texture memory"),
+    ("short_scoreboard", "shared memory", "waiting for shared memory or a special function such as exp"),
+    ("wait", "instruction latency", "waiting out the fixed latency of an earlier instruction"),
+    ("barrier", "barrier", "waiting for the block's other warps at a barrier"),
+    ("membar", "memory fence", "waiting for a memory fence to complete"),
+    ("math_pipe_throttle", "math unit busy", "the arithmetic or tensor unit that it needs is saturated"),
+    ("mio_throttle", "shared memory queue", "the queue for shared memory and special instructions is full"),
+    ("lg_throttle", "global memory queue", "the queue for global and local memory instructions is full"),
+    ("tex_throttle", "texture queue", "the queue for texture instructions is full"),
+    ("branch_resolving", "branch", "waiting for a branch's target"),
+    ("no_instructions", "instruction fetch", "waiting for instructions to be fetched"),
+    ("imc_miss", "constant cache miss", "waiting for a constant or a kernel parameter that was not cached"),
+    ("dispatch_stall", "dispatch", "the dispatcher held the instruction back"),
+    ("drain", "stores at exit", "the warp has finished and waits for its stores"),
+    ("sleeping", "sleeping", "the warp sleeps or has yielded, as in a spin wait"),
+    ("warpgroup_arrive", "tensor core sync", "waiting for the warp group's asynchronous matrix instructions"),
+    ("gmma", "tensor core sync", "waiting for the warp group's asynchronous matrix instructions"),
+    ("misc", "other", "another hardware reason"),
+];
+
+/// A reason that a later GPU adds keeps its own name.
+pub fn plain_words(reason: &str) -> &str {
+    REASONS.iter().find(|(name, ..)| *name == reason).map_or(reason, |(_, words, _)| words)
+}
+
+pub fn explain_stall(reason: &str) -> Option<&'static str> {
+    REASONS.iter().find(|(name, ..)| *name == reason).map(|(.., meaning)| *meaning)
+}
+
+/// The reasons for which a warp could not issue, most frequent first.
+pub fn stalled_reasons(stalls: &Stalls) -> Vec<(&str, u64)> {
+    let stalled = stalls.iter().filter(|(reason, _)| ![ISSUED, READY].contains(&reason.as_str()));
+    let mut reasons: Vec<_> = stalled.map(|(reason, count)| (reason.as_str(), *count)).collect();
+    reasons.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    reasons
+}
+
+/// The most frequent reason for which a warp could not issue, and its share of all samples.
+pub fn dominant_stall(stalls: &Stalls) -> Option<(&str, f64)> {
+    stalled_reasons(stalls).first().map(|&(reason, count)| (reason, count as f64 / total(stalls) as f64))
+}
+
+pub(crate) fn total(stalls: &Stalls) -> u64 {
+    stalls.values().copied().fold(0, u64::saturating_add)
+}
+
+pub(crate) fn add(stalls: &mut Stalls, reason: &str, count: u64) {
+    match stalls.get_mut(reason) {
+        Some(total) => *total = total.saturating_add(count),
+        None => _ = stalls.insert(reason.to_owned(), count),
+    }
+}
+
+pub(crate) fn merge(stalls: &mut Stalls, other: &Stalls) {
+    other.iter().for_each(|(reason, &count)| add(stalls, reason, count));
+}
+
+pub(crate) fn warp_states(stalls: &Stalls) -> Option<WarpStates> {
+    let all = total(stalls);
+    let [issued, ready] = [ISSUED, READY].map(|reason| stalls.get(reason).copied().unwrap_or(0));
+    let share = |count: u64| count as f64 / all as f64;
+    (all > 0).then(|| WarpStates {
+        issued: share(issued),
+        ready: share(ready),
+        stalled: share(all.saturating_sub(issued).saturating_sub(ready)),
+    })
+}
