@@ -73,10 +73,9 @@ fn pieces(kernel: &Kernel, grouping: Grouping) -> Vec<Piece<'_>> {
 }
 
 fn call_site_piece(site: &CallSite) -> Piece<'_> {
-    let frame = site.headline.as_ref().or(site.frames.first());
     Piece {
-        identity: format!("{:?} {:?}", frame.map(|frame| (&frame.file, frame.address)), site.modules),
-        label: frame.map_or("(no stack)".into(), |frame| frame.label()) + if site.via_graph { " (graph)" } else { "" },
+        identity: format!("{:?} {:?}", site.telling_frame().map(|frame| &frame.file), site.modules),
+        label: site.label(),
         detail: (!site.modules.is_empty()).then(|| site.modules.join(" > ")),
         figures: of_part(site.launches, site.time_ns, &site.sampled),
         stalls: site.sampled.stalls.as_ref(),
@@ -90,7 +89,7 @@ fn line_pieces(kernel: &Kernel) -> Vec<Piece<'_>> {
     if without_line > 0 || samples.is_empty() {
         samples.push(without_line);
     }
-    let figures = by_samples(kernel.time_ns.map(|times| times.total), &samples);
+    let figures = by_samples(kernel.time_ns.map(|times| times.total), samples);
     let lines = kernel.lines.iter().map(Some).chain([None]);
     (lines.zip(figures))
         .map(|(line, figures)| Piece {
@@ -103,10 +102,10 @@ fn line_pieces(kernel: &Kernel) -> Vec<Piece<'_>> {
         .collect()
 }
 
-fn by_samples(time_ns: Option<u64>, samples: &[u64]) -> impl Iterator<Item = Figures> + use<> {
+fn by_samples(time_ns: Option<u64>, samples: Vec<u64>) -> impl Iterator<Item = Figures> {
     let weights: Vec<_> = samples.iter().map(|&count| count as f64).collect();
     let estimated = time_ns.is_some() && samples.len() > 1;
-    let parts = samples.to_vec().into_iter().zip(divide(time_ns.unwrap_or(0), &weights));
+    let parts = samples.into_iter().zip(divide(time_ns.unwrap_or(0), &weights));
     parts.map(move |(samples, time)| Figures {
         time_ns: time_ns.and(Some(time)),
         samples: Some(samples),
@@ -176,7 +175,7 @@ pub fn call_tree(report: &Report) -> Vec<TreeNode> {
                 own_stalls.map_or((kernel.stalls.as_ref(), " (all call sites)"), |own| (Some(own), ""));
             let Some(stalls) = stalls else { continue };
             let weights: Vec<_> = stalls.values().map(|&count| count as f64).collect();
-            let parts = by_samples(figures.time_ns, &divide(figures.samples.unwrap_or(0), &weights));
+            let parts = by_samples(figures.time_ns, divide(figures.samples.unwrap_or(0), &weights));
             for (reason, part) in stalls.keys().zip(parts).filter(|(_, part)| part.samples != Some(0)) {
                 let part = Figures { estimated: part.estimated || figures.estimated, ..part };
                 descend(level, "stall", format!("{}{suffix}", stalls::plain_words(reason)), &part, &report.totals);

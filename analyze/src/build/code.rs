@@ -64,9 +64,11 @@ fn why_no_line(hash: Option<&str>, code: Option<&ModuleCode>, name: &str, pc: u6
     }
 }
 
-/// By the cubin's hash and the offset.
+/// A cubin's hash and an offset.
+type Place<'a> = (Option<&'a str>, u64);
+
 #[derive(Default)]
-pub struct CodeSamples<'a>(HashMap<(Option<&'a str>, u64), (Option<&'a ModuleCode>, Stalls)>);
+pub struct CodeSamples<'a>(HashMap<Place<'a>, (Option<&'a ModuleCode>, Stalls)>);
 
 #[derive(Default)]
 struct LineTally<'a> {

@@ -54,13 +54,15 @@ impl Part {
     }
 }
 
+type CubinAndShape<'a> = (Option<&'a str>, Shape);
+
 #[derive(Default)]
 struct Tally<'a> {
     all: Part,
     not_issued: Stalls,
     code: CodeSamples<'a>,
     sites: SiteTallies,
-    variants: BTreeMap<(Option<&'a str>, Shape), (Part, Option<Resources>)>,
+    variants: BTreeMap<CubinAndShape<'a>, (Part, Option<Resources>)>,
 }
 
 pub fn rows<'a>(inputs: &'a [Input], rules: &Rules, was_sampled: bool) -> Vec<Kernel> {

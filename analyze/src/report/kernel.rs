@@ -128,6 +128,18 @@ pub struct CallSite {
     pub sampled: SampleShare,
 }
 
+impl CallSite {
+    /// The headline, or the innermost frame if all of them are plumbing.
+    pub fn telling_frame(&self) -> Option<&Frame> {
+        self.headline.as_ref().or(self.frames.first()).map(|frame| &**frame)
+    }
+
+    /// Such as `LlamaMLP.forward, llama.py:92 (graph)`.
+    pub fn label(&self) -> String {
+        self.telling_frame().map_or("(no stack)".into(), Frame::label) + if self.via_graph { " (graph)" } else { "" }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ReplaySite {
     pub launches: u64,

@@ -162,6 +162,18 @@ impl Writer {
         Ok(())
     }
 
+    /// Removes the capture's own files, and its directory if that leaves it empty.
+    pub fn discard(self) -> Result<(), CaptureError> {
+        FOLDERS
+            .map(|name| self.root.join(name))
+            .iter()
+            .try_for_each(|folder| std::fs::remove_dir_all(folder).at(folder))?;
+        let files = [REPORT_FILE, DEFINITIONS_FILE, MANIFEST_FILE].map(|name| self.root.join(name));
+        files.iter().filter(|file| file.exists()).try_for_each(|file| std::fs::remove_file(file).at(file))?;
+        let _ = std::fs::remove_dir(&self.root);
+        Ok(())
+    }
+
     /// Marks the capture complete. The lock is held until the writer is dropped.
     pub fn complete(&mut self) -> Result<(), CaptureError> {
         self.close_summary()?;

@@ -1,0 +1,77 @@
+//! The thread that writes the capture.
+
+use std::thread::JoinHandle;
+
+use analyze::Apportioner;
+use capture::{Batch, CaptureError, Writer};
+use crossbeam_channel::Sender;
+
+use crate::catalog::SharedCatalog;
+
+/// With this many batches waiting, draining pauses, and the engines count what they drop.
+const QUEUE: usize = 4;
+
+pub struct Archive {
+    batches: Sender<Batch>,
+    thread: JoinHandle<Archivist>,
+}
+
+pub struct Archivist {
+    pub writer: Writer,
+    catalog: SharedCatalog,
+    apportioner: Apportioner,
+}
+
+impl Archive {
+    pub fn start(writer: Writer, catalog: SharedCatalog) -> std::io::Result<Self> {
+        let (batches, queue) = crossbeam_channel::bounded::<Batch>(QUEUE);
+        let mut archivist = Archivist { writer, catalog, apportioner: Apportioner::default() };
+        let thread = std::thread::Builder::new().name("archive".into()).spawn(move || {
+            queue.iter().for_each(|batch| archivist.store(batch));
+            archivist
+        })?;
+        Ok(Self { batches, thread })
+    }
+
+    /// An empty batch still has new definitions written and retention applied.
+    pub fn store(&self, batch: Batch) {
+        let _ = self.batches.send(batch);
+    }
+
+    pub fn finish(self) -> Archivist {
+        drop(self.batches);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+impl Archivist {
+    /// A full disk stops nothing: summaries and definitions are kept, and written when there is room again.
+    fn store(&mut self, mut batch: Batch) {
+        let now = crate::now();
+        self.apportioner.apportion(&mut batch, &self.catalog.lock().definitions, now);
+        let outcomes = [self.write_definitions(), self.writer.append_batch(&batch, now), self.keep_within_bounds()];
+        if let Some(error) = outcomes.into_iter().find_map(Result::err) {
+            let cause =
+                if let CaptureError::Io { source, .. } = &error { source.to_string() } else { error.to_string() };
+            self.catalog
+                .lock()
+                .warn(format!("the capture could not be written for a time, so events may be missing: {cause}"));
+        }
+    }
+
+    pub fn write_definitions(&mut self) -> Result<(), CaptureError> {
+        let definitions = std::mem::take(&mut self.catalog.lock().unwritten);
+        let outcome = self.writer.append_definitions(&definitions);
+        if outcome.is_err() {
+            self.catalog.lock().unwritten.splice(..0, definitions);
+        }
+        outcome
+    }
+
+    pub fn keep_within_bounds(&mut self) -> Result<(), CaptureError> {
+        if !self.writer.maintain(crate::now(), || self.catalog.lock().unloaded_modules())? {
+            self.catalog.lock().warn("the capture is larger than --max-size even without single events, because its summary and the cubins in use are kept. Raise --max-size".into());
+        }
+        Ok(())
+    }
+}

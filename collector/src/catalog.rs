@@ -1,0 +1,154 @@
+//! Gives capture-wide ids to what engines define, by content, and queues the definitions for the writer.
+
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use capture::*;
+use foldhash::{HashMap, HashSet};
+
+#[derive(Clone)]
+pub struct SharedCatalog(Arc<Mutex<Catalog>>);
+
+impl SharedCatalog {
+    /// Goes on from what a capture already defines.
+    pub fn new(definitions: Definitions) -> Self {
+        // A stack that an earlier collector did not get to symbolize keeps its id, and is done again when it is met.
+        let stacks = definitions.stacks.iter().map(|(id, stack)| (stack.fingerprint.clone(), *id));
+        let catalog = Catalog {
+            texts: Interner::new(definitions.texts.iter().map(|(id, text)| (text.clone(), *id))),
+            modules: Interner::new(definitions.modules.iter().map(|(id, module)| (module.hash.clone(), *id))),
+            frames: Interner::new(definitions.frames.iter().map(|(id, frame)| (frame.clone(), *id))),
+            stacks: Interner::new(stacks),
+            graphs: Interner::new(definitions.graphs.iter().map(|(id, kernels)| (kernels.clone(), *id))),
+            processes: Interner::new(definitions.processes.iter().map(|(id, process)| (process.token.clone(), *id))),
+            notes: definitions.notes.iter().map(|note| (note.process, note.text.clone())).collect(),
+            loaded: HashMap::default(),
+            unwritten: Vec::new(),
+            definitions,
+        };
+        Self(Arc::new(Mutex::new(catalog)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Catalog> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Interner<K> {
+    ids: HashMap<K, u32>,
+    highest: u32,
+}
+
+impl<K: Hash + Eq> Interner<K> {
+    fn new<I: Into<u32>>(known: impl Iterator<Item = (K, I)>) -> Self {
+        let ids: HashMap<K, u32> = known.map(|(key, id)| (key, id.into())).collect();
+        Self { highest: ids.values().copied().max().unwrap_or(0), ids }
+    }
+
+    /// The id, and whether it is new.
+    fn intern<I: From<u32>>(&mut self, key: K) -> (I, bool) {
+        let next = self.highest.saturating_add(1);
+        let id = *self.ids.entry(key).or_insert(next);
+        self.highest = self.highest.max(id);
+        (id.into(), id == next)
+    }
+}
+
+pub struct Catalog {
+    pub definitions: Definitions,
+    pub unwritten: Vec<Definition>,
+    texts: Interner<String>,
+    modules: Interner<String>,
+    frames: Interner<Frame>,
+    stacks: Interner<String>,
+    graphs: Interner<Vec<GraphKernel>>,
+    processes: Interner<String>,
+    notes: HashSet<(ProcessId, String)>,
+    /// The cubins of each connected engine.
+    loaded: HashMap<ProcessId, HashSet<ModuleId>>,
+}
+
+impl Catalog {
+    pub fn define(&mut self, definition: Definition) {
+        self.definitions.insert(definition.clone());
+        self.unwritten.push(definition);
+    }
+
+    fn define_if_new<I: Copy>(&mut self, (id, is_new): (I, bool), definition: impl FnOnce(I) -> Definition) -> I {
+        if is_new {
+            self.define(definition(id));
+        }
+        id
+    }
+
+    pub fn text(&mut self, text: &str) -> TextId {
+        let interned = self.texts.intern(text.to_owned());
+        self.define_if_new(interned, |id| Definition::Text(id, text.to_owned()))
+    }
+
+    pub fn module(&mut self, process: ProcessId, module: Module) -> ModuleId {
+        let interned = self.modules.intern(module.hash.clone());
+        self.loaded.entry(process).or_default().insert(interned.0);
+        self.define_if_new(interned, |id| Definition::Module(id, module))
+    }
+
+    pub fn frame(&mut self, frame: Frame) -> FrameId {
+        let interned = self.frames.intern(frame.clone());
+        self.define_if_new(interned, |id| Definition::Frame(id, frame))
+    }
+
+    /// Also says whether its frames are still to be worked out.
+    pub fn stack(&mut self, stack: Stack) -> (StackId, bool) {
+        let interned = self.stacks.intern(stack.fingerprint.clone());
+        let id = self.define_if_new(interned, |id| Definition::Stack(id, stack));
+        (id, self.definitions.stacks[&id].frames.is_none())
+    }
+
+    pub fn graph(&mut self, kernels: &[GraphKernel]) -> GraphId {
+        let interned = self.graphs.intern(kernels.to_vec());
+        self.define_if_new(interned, |id| Definition::Graph(id, kernels.to_vec()))
+    }
+
+    pub fn process(&mut self, process: Process) -> ProcessId {
+        let interned = self.processes.intern(process.token.clone());
+        self.define_if_new(interned, |id| Definition::Process(id, process))
+    }
+
+    pub fn update_process(&mut self, id: ProcessId, change: impl FnOnce(&mut Process)) {
+        let Some(mut process) = self.definitions.processes.get(&id).cloned() else { return };
+        change(&mut process);
+        if self.definitions.processes[&id] != process {
+            self.unwritten.retain(|earlier| !matches!(earlier, Definition::Process(other, _) if *other == id));
+            self.define(Definition::Process(id, process));
+        }
+    }
+
+    pub fn process_left(&mut self, id: ProcessId) {
+        self.loaded.remove(&id);
+    }
+
+    /// Adds a note, once. Returns whether it was new.
+    pub fn note(&mut self, process: ProcessId, time: u64, text: String) -> bool {
+        let is_new = self.notes.insert((process, text.clone()));
+        if is_new {
+            self.define(Definition::Note(Note { process, time, text }));
+        }
+        is_new
+    }
+
+    /// A note of the collector's own, which is also printed.
+    pub fn warn(&mut self, text: String) {
+        let line = format!("pping: {}\n", text.replace(char::is_control, " "));
+        if self.note(ProcessId::NONE, crate::now(), text) {
+            // A closed standard error must not stop the collector.
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+        }
+    }
+
+    /// The hashes of the cubins that no connected engine has loaded.
+    pub fn unloaded_modules(&self) -> HashMap<ModuleId, String> {
+        let unloaded =
+            self.definitions.modules.iter().filter(|(id, _)| !self.loaded.values().any(|modules| modules.contains(id)));
+        unloaded.map(|(id, module)| (*id, module.hash.clone())).collect()
+    }
+}

@@ -1,0 +1,256 @@
+//! From ring records to events. A kernel's record and its launch may come in either order.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use capture::*;
+use wire::{Record, SharedMemory};
+
+use super::Services;
+use super::dictionary::{Dictionary, shape};
+use super::launches::{Launches, Waiting};
+
+/// How long, and how many, kernel records wait for a launch that has not been read yet.
+const EARLY_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_EARLY: usize = 400_000;
+/// A time this far from its launch and from the time before it is on some other clock.
+const IMPLAUSIBLE_NS: u64 = 86_400_000_000_000;
+
+pub struct Ingest {
+    process: ProcessId,
+    launches: Launches,
+    early: VecDeque<(Instant, wire::Kernel)>,
+    /// When this pass began, on both clocks.
+    pass: (Instant, u64),
+    last_valid_end: u64,
+    has_seen_work: bool,
+    has_noted_bad_time: bool,
+}
+
+impl Ingest {
+    pub fn new(process: ProcessId) -> Self {
+        let pass = (Instant::now(), crate::now());
+        Self {
+            process,
+            launches: Launches::new(),
+            early: VecDeque::new(),
+            pass,
+            last_valid_end: 0,
+            has_seen_work: false,
+            has_noted_bad_time: false,
+        }
+    }
+
+    pub fn has_seen_work(&self) -> bool {
+        self.has_seen_work
+    }
+
+    #[inline]
+    pub fn record(
+        &mut self,
+        record: Record,
+        dictionary: &mut Dictionary,
+        memory: &SharedMemory,
+        services: &mut Services,
+    ) {
+        let process = self.process;
+        self.has_seen_work = true;
+        match record {
+            Record::Launch(launch) => self.launch(launch, dictionary, services),
+            Record::Replay(replay) => self.replay(replay, dictionary, services),
+            Record::Kernel(kernel) => match self.launches.claim(kernel.correlation) {
+                None if self.early.len() < MAX_EARLY => self.early.push_back((self.pass.0, kernel)),
+                launch => self.kernel(kernel, launch, dictionary, services),
+            },
+            Record::Transfer(transfer) => self.transfer(transfer, services),
+            Record::Sample(wire::Sample { time, pc, device, function, symbol_index, reason, count }) => {
+                let code = dictionary.sampled_code(function, symbol_index, memory, services);
+                let key = SampleKey {
+                    process,
+                    device,
+                    name: code.name,
+                    module: code.module,
+                    pc: pc.wrapping_add(code.base),
+                    reason: dictionary.name(reason).id,
+                };
+                services.batcher.batch.samples.push(Sample { key, time, count: count.into() });
+            }
+            Record::Drain(wire::Drain { since, time, total, dropped, non_user, device, period }) => {
+                services.batcher.batch.drains.push(Drain {
+                    process,
+                    device,
+                    since,
+                    time,
+                    period,
+                    total,
+                    dropped,
+                    non_user,
+                });
+            }
+            Record::Malformed => {
+                services.batcher.count(process, Counter::UNCOUNTED_LOSSES, 1);
+                services
+                    .catalog
+                    .lock()
+                    .warn(format!("records of process {} were skipped: something overwrote its ring", dictionary.pid));
+            }
+        }
+    }
+
+    /// Joins the kernels that came before their launches. On the last pass, none is left waiting.
+    pub fn end_pass(&mut self, dictionary: &Dictionary, services: &mut Services, is_last: bool) {
+        self.pass = (Instant::now(), crate::now());
+        for (arrived, kernel) in std::mem::take(&mut self.early) {
+            match self.launches.claim(kernel.correlation) {
+                None if !is_last && self.pass.0 - arrived < EARLY_PATIENCE => self.early.push_back((arrived, kernel)),
+                launch => self.kernel(kernel, launch, dictionary, services),
+            }
+        }
+        self.launches.expire();
+    }
+
+    #[inline]
+    fn launch(&mut self, launch: wire::Launch, dictionary: &Dictionary, services: &mut Services) {
+        let wire::Launch { time, correlation, thread, device, .. } = launch;
+        let ((name, module), stack) = (dictionary.function(launch.function), dictionary.stack(launch.stack));
+        let site = Site { stack, ..Site::default() };
+        let key = services.batcher.key(Key {
+            process: self.process,
+            device,
+            name,
+            module,
+            shape: shape(launch.shape),
+            resources: Resources::default(),
+            site,
+        });
+        services.batcher.batch.launches.push(Launch {
+            key,
+            time,
+            thread,
+            correlation: self.launches.widen(correlation),
+        });
+        if dictionary.is_traced {
+            self.launches.insert(correlation, Waiting { time, stack, module, graph: None, expected: 1 });
+        }
+    }
+
+    fn replay(&mut self, replay: wire::Replay, dictionary: &Dictionary, services: &mut Services) {
+        let wire::Replay { time, correlation, thread, device, .. } = replay;
+        let ((graph, kernels), stack) = (dictionary.graph(replay.graph), dictionary.stack(replay.stack));
+        let key = ReplayKey { process: self.process, device, graph, stack };
+        services.batcher.batch.replays.push(Replay {
+            key,
+            time,
+            thread,
+            correlation: self.launches.widen(correlation),
+        });
+        if dictionary.is_traced {
+            let expected = kernels.iter().filter(|kernel| !kernel.disabled).count() as u32;
+            self.launches.insert(
+                correlation,
+                Waiting { time, stack, module: ModuleId::NONE, graph: Some(replay.graph), expected },
+            );
+        }
+    }
+
+    #[inline]
+    fn kernel(
+        &mut self,
+        kernel: wire::Kernel,
+        launch: Option<Waiting>,
+        dictionary: &Dictionary,
+        services: &mut Services,
+    ) {
+        let name = dictionary.name(kernel.name);
+        let (module, site) = match launch {
+            Some(Waiting { graph: Some(graph), stack: replay_stack, .. }) => {
+                let node = dictionary.graph(graph).1.get((kernel.position as usize).wrapping_sub(1));
+                let node =
+                    node.filter(|node| node.name == name.id || node.name == TextId::NONE).copied().unwrap_or_default();
+                (node.module, Site { stack: node.stack, via_graph: true, replay_stack })
+            }
+            Some(Waiting { stack, module, .. }) => (module, Site { stack, ..Site::default() }),
+            None => {
+                services.batcher.count(self.process, Counter::UNMATCHED_KERNELS, 1);
+                (ModuleId::NONE, Site { via_graph: kernel.graph_id != 0, ..Site::default() })
+            }
+        };
+        let key = services.batcher.key(Key {
+            process: self.process,
+            device: kernel.device.into(),
+            name: name.id,
+            module: if module == ModuleId::NONE { dictionary.only_module_with(name) } else { module },
+            shape: shape(kernel.shape),
+            resources: Resources {
+                registers: kernel.shape.registers.into(),
+                static_shared: kernel.static_shared,
+                local_per_thread: kernel.local_per_thread,
+                cluster: kernel.cluster,
+            },
+            site,
+        });
+        let (time, start, duration) = self.timing(launch.map(|launch| launch.time), kernel.start, kernel.end);
+        if start == 0 && !std::mem::replace(&mut self.has_noted_bad_time, true) {
+            let since = jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default();
+            let text = format!(
+                "timing was lost for some kernels of process {}, first at {since:.0}: CUPTI gave times that are zero, inverted or on another clock, \
+                 as it does when device memory runs out. They count as launches but add no time",
+                dictionary.pid
+            );
+            services.catalog.lock().note(self.process, time, text);
+        }
+        let (correlation, stream) = (self.launches.widen(kernel.correlation), kernel.stream);
+        services.batcher.batch.kernels.push(Kernel {
+            key,
+            time,
+            start,
+            duration,
+            correlation,
+            stream,
+            graph: kernel.graph_id,
+            graph_node: kernel.graph_node_id,
+        });
+    }
+
+    fn transfer(&mut self, transfer: wire::Transfer, services: &mut Services) {
+        let wire::Transfer {
+            bytes,
+            stream,
+            graph_id: graph,
+            copy_kind,
+            source_kind: source,
+            destination_kind: destination,
+            ..
+        } = transfer;
+        let kind = if copy_kind == wire::Transfer::MEMSET { TransferKey::MEMSET } else { copy_kind };
+        let key = TransferKey { process: self.process, device: transfer.device.into(), kind, source, destination };
+        let (time, start, duration) = self.timing(None, transfer.start, transfer.end);
+        let correlation = self.launches.widen(transfer.correlation);
+        services.batcher.batch.transfers.push(Transfer {
+            key,
+            time,
+            start,
+            duration,
+            bytes,
+            correlation,
+            stream,
+            graph,
+        });
+    }
+
+    /// An operation's place in time, its start and its duration. The last two are zero if they cannot be right.
+    #[inline]
+    fn timing(&mut self, launched: Option<u64>, start: u64, end: u64) -> (u64, u64, u64) {
+        let reference = launched.unwrap_or(self.pass.1);
+        let is_near = |time: u64| start.abs_diff(time) < IMPLAUSIBLE_NS;
+        if start == 0
+            || end < start
+            || end - start >= IMPLAUSIBLE_NS
+            || !(is_near(reference) || is_near(self.last_valid_end))
+        {
+            return (reference, 0, 0);
+        }
+        self.last_valid_end = end;
+        (launched.unwrap_or_else(|| start.min(crate::now())), start, end - start)
+    }
+}

@@ -1,0 +1,108 @@
+//! One connected process: its ring, its definitions, and whether it is still there.
+
+mod dictionary;
+mod ingest;
+mod launches;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use capture::{Counter, ProcessId};
+use wire::{RingReader, SharedMemory};
+
+use self::dictionary::Dictionary;
+use self::ingest::Ingest;
+use crate::batcher::Batcher;
+use crate::catalog::SharedCatalog;
+use crate::enrich::Enricher;
+
+/// A process that has closed our socket but still beats has not ended.
+const SILENCE: Duration = Duration::from_millis(400);
+
+/// What all engines write to.
+pub struct Services {
+    pub catalog: SharedCatalog,
+    pub enricher: Enricher,
+    pub batcher: Batcher,
+}
+
+pub struct Engine {
+    pub process: ProcessId,
+    socket: OwnedFd,
+    memory: SharedMemory,
+    ring: RingReader,
+    dictionary: Dictionary,
+    ingest: Ingest,
+    last_beat: (u64, Instant),
+}
+
+impl Engine {
+    pub fn admit(socket: OwnedFd, memory: SharedMemory, services: &mut Services) -> Option<Self> {
+        let Some(dictionary) = Dictionary::open(&memory, services) else {
+            services.catalog.lock().warn("a process is not profiled: its shared memory does not say who it is".into());
+            return None;
+        };
+        let (process, last_beat) = (dictionary.process, (memory.heartbeat(), Instant::now()));
+        Some(Self {
+            process,
+            socket,
+            memory,
+            ring: RingReader::default(),
+            dictionary,
+            ingest: Ingest::new(process),
+            last_beat,
+        })
+    }
+
+    pub fn has_left(&mut self) -> bool {
+        if self.memory.heartbeat() != self.last_beat.0 {
+            self.last_beat = (self.memory.heartbeat(), Instant::now());
+        }
+        wire::has_hung_up(self.socket.as_fd()) && (self.memory.is_finished() || self.last_beat.1.elapsed() > SILENCE)
+    }
+
+    /// Takes in all that has been published, and returns the number of records.
+    pub fn drain(&mut self, services: &mut Services) -> u64 {
+        self.ring.begin_pass(&self.memory);
+        self.dictionary.catch_up(&self.memory, services);
+        let mut records = 0;
+        while let Some(block) = self.ring.next_block(&self.memory) {
+            for record in block {
+                self.ingest.record(record, &mut self.dictionary, &self.memory, services);
+                records += 1;
+            }
+        }
+        self.ingest.end_pass(&self.dictionary, services, false);
+        for counter in wire::Counter::ALL {
+            let stored_as = match counter {
+                wire::Counter::LostRecords => Counter::LOST_RECORDS,
+                wire::Counter::LostSamples => Counter::LOST_SAMPLES,
+                wire::Counter::LostStacks => Counter::LOST_STACKS,
+                wire::Counter::LostCubins => Counter::LOST_CUBINS,
+                wire::Counter::EngineWaitNs => Counter::ENGINE_WAIT_NS,
+                wire::Counter::UncountedLosses => Counter::UNCOUNTED_LOSSES,
+            };
+            services.batcher.count(self.process, stored_as, self.memory.collect(counter));
+        }
+        records
+    }
+
+    /// The process has ended.
+    pub fn leave(&mut self, services: &mut Services) {
+        self.detach(services);
+        if !self.memory.is_finished() && self.ingest.has_seen_work() {
+            let text = format!(
+                "process {} ended without its exit handlers, as after a kill or _exit, so its last half second of samples and times may be missing",
+                self.dictionary.pid
+            );
+            services.catalog.lock().note(self.process, crate::now(), text);
+            services.batcher.count(self.process, Counter::UNCOUNTED_LOSSES, 1);
+        }
+    }
+
+    /// Nothing more will be read from it.
+    pub fn detach(&mut self, services: &mut Services) {
+        self.ingest.end_pass(&self.dictionary, services, true);
+        services.catalog.lock().process_left(self.process);
+    }
+}

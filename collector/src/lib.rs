@@ -1,0 +1,24 @@
+//! Accepts engines, drains their rings, and writes all that a report will need to the capture.
+//!
+//! One thread only drains and joins. Storing, symbolizing, disassembling and reporting each have their own, so that
+//! none of them can make a ring overflow.
+
+#![forbid(unsafe_code)]
+
+mod archive;
+mod batcher;
+mod catalog;
+mod engine;
+mod enrich;
+mod packages;
+mod reporter;
+mod secrets;
+mod server;
+
+pub use reporter::Reporter;
+pub use server::{Collector, CollectorError, Config, Status};
+
+/// Nanoseconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+}

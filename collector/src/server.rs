@@ -1,0 +1,202 @@
+//! The collector's life: opening the capture, polling the engines, and completing it.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use analyze::Options;
+use analyze::report::Report;
+use capture::{CaptureError, Definition, OpenMode, Retention, Session, Writer};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use wire::{HandshakeError, Listener};
+
+use crate::archive::Archive;
+use crate::batcher::Batcher;
+use crate::catalog::SharedCatalog;
+use crate::engine::{Engine, Services};
+use crate::enrich::Enricher;
+use crate::reporter::{FreshReport, ReportFile};
+use crate::{now, secrets};
+
+/// At a million records a second a ring holds a third of a second, so these leave a wide margin.
+const BUSY_PAUSE: Duration = Duration::from_millis(2);
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Config {
+    pub output: PathBuf,
+    pub open_mode: OpenMode,
+    pub socket: PathBuf,
+    pub retention: Retention,
+    /// The command that is run under the collector, if any, as typed.
+    pub command: Vec<String>,
+    pub simulated: bool,
+    /// For `report.json`.
+    pub report_options: Options,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CollectorError {
+    #[error(transparent)]
+    Capture(#[from] CaptureError),
+    #[error("cannot listen at {path}: {source}. Choose another place with --socket")]
+    Socket { path: PathBuf, source: std::io::Error },
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status {
+    /// Processes that are connected now.
+    pub engines: usize,
+    /// Records received since the start.
+    pub records: u64,
+}
+
+pub struct Collector {
+    listener: Listener,
+    /// Accepted, but their greeting has not arrived.
+    arriving: Vec<OwnedFd>,
+    /// Kept open, because a library that is hung up on tries again.
+    refused: Vec<OwnedFd>,
+    engines: Vec<Engine>,
+    services: Services,
+    archive: Archive,
+    fresh_report: FreshReport,
+    session: (u32, Session),
+    records: u64,
+    was_busy: bool,
+}
+
+impl Collector {
+    pub fn start(config: Config) -> Result<Self, CollectorError> {
+        let mut folders = std::fs::DirBuilder::new();
+        let prepared =
+            config.socket.parent().map_or(Ok(()), |folder| folders.recursive(true).mode(0o700).create(folder));
+        let listener = prepared
+            .and_then(|()| Listener::bind(&config.socket))
+            .map_err(|source| CollectorError::Socket { path: config.socket.clone(), source })?;
+        let (mut writer, mut definitions) = Writer::open(&config.output, config.open_mode, config.retention)?;
+        let session =
+            (definitions.sessions.keys().last().map_or(1, |last| last.saturating_add(1)), describe_session(&config));
+        let started = Definition::Session(session.0, session.1.clone());
+        writer.append_definitions(std::slice::from_ref(&started))?;
+        definitions.insert(started);
+        let catalog = SharedCatalog::new(definitions);
+        Ok(Self {
+            listener,
+            arriving: Vec::new(),
+            refused: Vec::new(),
+            engines: Vec::new(),
+            services: Services {
+                enricher: Enricher::start(&config.output, &catalog)?,
+                catalog: catalog.clone(),
+                batcher: Batcher::new(),
+            },
+            archive: Archive::start(writer, catalog)?,
+            fresh_report: FreshReport::start(ReportFile::open(&config.output, config.report_options)?)?,
+            session,
+            records: 0,
+            was_busy: false,
+        })
+    }
+
+    /// Waits a few milliseconds at most, then takes in what has arrived. To be called in a loop.
+    pub fn poll(&mut self) -> Status {
+        let pause = Timespec::try_from(if self.was_busy { BUSY_PAUSE } else { IDLE_PAUSE }).ok();
+        // An interrupted wait is only a shorter one.
+        let _ = rustix::event::poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], pause.as_ref());
+        self.take_in()
+    }
+
+    fn take_in(&mut self) -> Status {
+        self.admit();
+        let before = self.records;
+        self.engines.retain_mut(|engine| {
+            // Asked first, so that the pass below has seen its last record.
+            let has_left = engine.has_left();
+            self.records += engine.drain(&mut self.services);
+            if has_left {
+                engine.leave(&mut self.services);
+            }
+            if self.services.batcher.is_due() {
+                self.archive.store(self.services.batcher.take());
+            }
+            !has_left
+        });
+        if self.services.batcher.is_due() {
+            self.archive.store(self.services.batcher.take());
+        }
+        self.was_busy = self.records - before > 1000;
+        Status { engines: self.engines.len() + self.arriving.len(), records: self.records }
+    }
+
+    fn admit(&mut self) {
+        self.arriving.extend(std::iter::from_fn(|| self.listener.accept()));
+        for socket in std::mem::take(&mut self.arriving) {
+            match wire::receive_memory(socket.as_fd()) {
+                Ok(Some(memory)) => {
+                    let Some(engine) = Engine::admit(socket, memory, &mut self.services) else { continue };
+                    // A process that lost its connection and made another must not be drained twice.
+                    self.engines.retain(|other| other.process != engine.process);
+                    self.engines.push(engine);
+                }
+                Ok(None) => self.arriving.push(socket),
+                Err(HandshakeError::HungUp) => {}
+                Err(error) => {
+                    self.services.catalog.lock().warn(format!("a process is not profiled: {error}"));
+                    self.refused.push(socket);
+                }
+            }
+        }
+        self.refused.retain(|socket| !wire::has_hung_up(socket.as_fd()));
+    }
+
+    /// Puts a note in the report, and prints it.
+    pub fn warn(&self, text: String) {
+        self.services.catalog.lock().warn(text);
+    }
+
+    /// Removes a new capture that nothing came of, so that its directory can be used again.
+    pub fn discard(self) -> Result<(), CollectorError> {
+        self.fresh_report.stop();
+        Ok(self.archive.finish().writer.discard()?)
+    }
+
+    /// Completes the capture, and returns the report that it has written. `progress` is told how many cubins and
+    /// stacks are still being worked on; it returns false to leave them.
+    pub fn finish(mut self, progress: impl FnMut(usize) -> bool) -> Result<Report, CollectorError> {
+        self.take_in();
+        self.engines.iter_mut().for_each(|engine| engine.detach(&mut self.services));
+        drop((self.listener, self.engines));
+        let Services { catalog, enricher, mut batcher } = self.services;
+        self.archive.store(batcher.take());
+        enricher.finish(progress);
+
+        let (mut archivist, mut report_file) = (self.archive.finish(), self.fresh_report.stop());
+        archivist.keep_within_bounds()?;
+        catalog.lock().define(Definition::Session(self.session.0, Session { ended: Some(now()), ..self.session.1 }));
+        archivist.write_definitions()?;
+        archivist.writer.complete()?;
+        Ok(report_file.refresh()?)
+    }
+}
+
+fn describe_session(config: &Config) -> Session {
+    let Retention { raw, summaries, max_bytes } = config.retention;
+    let settings = [
+        ("retain_seconds", raw.as_secs()),
+        ("retain_summary_seconds", summaries.as_secs()),
+        ("max_size_bytes", max_bytes),
+    ];
+    Session {
+        started: now(),
+        ended: None,
+        version: env!("CARGO_PKG_VERSION").into(),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        command: secrets::without_secrets(&config.command),
+        settings: BTreeMap::from(settings.map(|(name, value)| (name.to_owned(), value.to_string()))),
+        simulated: config.simulated,
+    }
+}

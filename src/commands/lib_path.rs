@@ -1,0 +1,20 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{embedded, output};
+
+/// Print the absolute path of the library, unpacking it if need be
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  CUDA_INJECTION64_PATH=$(pping lib-path) python serve.py")]
+pub struct Args {
+    /// Print the directory of the stand-in driver instead
+    #[arg(long)]
+    standin: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let path = if args.standin { embedded::standin() } else { embedded::library() }?;
+    output::print(&format!("{}\n", path.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,7 @@
+//! One file for each subcommand.
+
+pub mod collect;
+pub mod cubin;
+pub mod lib_path;
+pub mod report;
+pub mod run;

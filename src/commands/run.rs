@@ -1,0 +1,162 @@
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use capture::OpenMode;
+use collector::Collector;
+use rustix::process::{Pid, Resource, Rlimit, Signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use wire::settings::{Mode, Period, parse_size, parse_switch};
+
+use crate::recording::{self, Recording, Variables};
+use crate::{embedded, output, runtime_dir};
+
+const INJECTION: &str = "CUDA_INJECTION64_PATH";
+/// How long processes that the command left behind get to end before the capture is completed without them.
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Run a command and its children under the profiler
+#[derive(clap::Args)]
+#[command(after_help = "Ends with the command's own status.\n\nExample:\n  pping run -o capture -- python serve.py")]
+pub struct Args {
+    #[command(flatten)]
+    recording: Recording,
+    /// auto, both, sample or trace [default: auto] [env: PPING_MODE]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// One sample on each SM every 2^N cycles; 5 to 31, or `cupti` [default: 16] [env: PPING_PERIOD]
+    #[arg(long, value_name = "N")]
+    period: Option<Period>,
+    /// Whether each launch's host stack is recorded [default: on] [env: PPING_STACKS]
+    #[arg(long, value_name = "on|off", value_parser = parse_switch)]
+    stacks: Option<bool>,
+    /// Device memory for the sampler [default: CUPTI's] [env: PPING_HARDWARE_BUFFER]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    hardware_buffer: Option<u64>,
+    /// Run on the stand-in driver with this profile, without a GPU [env: PPING_SIMULATE]
+    #[arg(long, value_name = "FILE")]
+    simulate: Option<PathBuf>,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let program = &args.command[0];
+    let cannot_run = |cause: &dyn std::fmt::Display| anyhow!("cannot run {}: {cause}", program.display());
+    check_runnable(program).map_err(|cause| cannot_run(&cause))?;
+    let mut command = Command::new(program);
+    command.args(&args.command[1..]);
+
+    let mut variables = Variables::default();
+    let simulation = match &args.simulate {
+        Some(profile) => Some(embedded::simulation(profile)?),
+        None => variables.read("PPING_SIMULATE", |profile| embedded::simulation(Path::new(profile))),
+    };
+    command.envs(simulation.iter().flatten().cloned());
+    if variables.read("PPING_DISABLE", parse_switch) == Some(true) {
+        bail!(cannot_run(&command.exec()));
+    }
+
+    let private_socket =
+        || Ok(runtime_dir::find()?.join(format!("run-{}-{:x}.sock", std::process::id(), collector::now() as u32)));
+    let mut config = args.recording.config(OpenMode::New, &mut variables, private_socket)?;
+    config.command = args.command.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
+    config.simulated = simulation.is_some();
+    let library = embedded::library()?;
+    command.env(INJECTION, &library).env("PPING_SOCKET", &config.socket);
+    // The library reads, and complains about, the variables that no flag replaces.
+    let flags = [
+        ("PPING_MODE", args.mode.map(|mode| mode.to_string())),
+        ("PPING_PERIOD", args.period.map(|period| period.to_string())),
+        ("PPING_STACKS", args.stacks.map(|on| if on { "on" } else { "off" }.to_owned())),
+        ("PPING_HARDWARE_BUFFER", args.hardware_buffer.map(|bytes| bytes.to_string())),
+    ];
+    command.envs(flags.into_iter().filter_map(|(name, value)| Some((name, value?))));
+
+    let directory = config.output.clone();
+    let mut collector = Collector::start(config)?;
+    // A bad variable never stops the engine.
+    variables.complaints.into_iter().for_each(|complaint| collector.warn(format!("{complaint}; it is ignored")));
+    if let Some(other) = Variables::path(INJECTION).filter(|other| other.file_name() != library.file_name()) {
+        collector.warn(format!(
+            "{INJECTION} was set to {}, which is not loaded in this run: the driver takes only one",
+            other.display()
+        ));
+    }
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            collector.discard()?;
+            bail!(cannot_run(&error));
+        }
+    };
+    // Only now, so that the command inherits the signals that were ignored, as under nohup.
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])?;
+    let status = supervise(&mut child, &mut collector, &mut signals)?;
+
+    let mut is_interrupted = || signals.pending().count() > 0;
+    let deadline = Instant::now() + STRAGGLER_PATIENCE;
+    while collector.poll().engines > 0 {
+        if Instant::now() > deadline || is_interrupted() {
+            collector.warn("processes that the command left running are not followed further. `pping collect` suits programs that detach".into());
+            break;
+        }
+    }
+    if let Err(error) = recording::complete(collector, &directory, is_interrupted) {
+        output::say(&format!("the capture is not complete: {error}"));
+    }
+    Ok(end_like(status))
+}
+
+/// Finds a mistyped command before anything is created.
+fn check_runnable(program: &OsStr) -> Result<(), &'static str> {
+    let candidates = match std::env::var_os("PATH") {
+        _ if program.as_encoded_bytes().contains(&b'/') => vec![PathBuf::from(program)],
+        Some(search_path) => std::env::split_paths(&search_path).map(|folder| folder.join(program)).collect(),
+        None => return Ok(()),
+    };
+    let is_executable =
+        |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    if candidates.iter().any(is_executable) {
+        Ok(())
+    } else if candidates.iter().any(|path| path.exists()) {
+        Err("it is not an executable file. Name its interpreter first, or use chmod +x")
+    } else {
+        Err("command not found. Check its spelling and PATH")
+    }
+}
+
+fn supervise(
+    child: &mut Child,
+    collector: &mut Collector,
+    signals: &mut SignalsInfo<WithRawSiginfo>,
+) -> Result<ExitStatus> {
+    loop {
+        collector.poll();
+        // What the terminal sends, such as Ctrl-C, has reached the command already.
+        for signal in signals.pending().filter(|signal| signal.si_code != libc::SI_KERNEL) {
+            if let Some(signal) = Signal::from_named_raw(signal.si_signo) {
+                let _ = rustix::process::kill_process(Pid::from_child(child), signal);
+            }
+        }
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+    }
+}
+
+/// Dies of the command's signal if it had one, so that a shell or a supervisor sees the same.
+fn end_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    // The first process of a container cannot be killed by its own signal.
+    if !rustix::process::getpid().is_init() {
+        let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    ExitCode::from(128 + signal as u8)
+}

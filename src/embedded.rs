@@ -1,0 +1,92 @@
+//! The libraries that this program carries, unpacked on demand into a directory that is named after their content.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::runtime_dir;
+
+macro_rules! built {
+    ($name:literal) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/", $name))
+    };
+}
+
+const LIBRARY: &str = "libppingcupti.so";
+const MAX_PROFILE_BYTES: u64 = 256 << 20;
+
+/// The absolute path for `CUDA_INJECTION64_PATH`.
+pub fn library() -> Result<PathBuf> {
+    Ok(unpack("lib", &[(LIBRARY, built!("libppingcupti.so"))])?.join(LIBRARY))
+}
+
+/// The directory of the stand-in driver.
+pub fn standin() -> Result<PathBuf> {
+    let files: [(_, &[u8]); 3] = [
+        ("libcuda.so.1", built!("libstandin.so")),
+        ("libcupti.so.12", built!("libstandin_cupti12.so")),
+        ("libcupti.so.13", built!("libstandin_cupti13.so")),
+    ];
+    let folder = unpack("standin", &files)?;
+    // A link and not a copy, or a program that opens both names would get two drivers.
+    match std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcuda.so")) {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => bail!("{}: {error}", folder.display()),
+        _ => Ok(folder),
+    }
+}
+
+/// The variables that put a program on the stand-in driver with `profile`.
+pub fn simulation(profile: &Path) -> Result<Vec<(&'static str, OsString)>> {
+    let unreadable = |cause: String| anyhow!("the profile {} cannot be used: {cause}", profile.display());
+    let file = profile.metadata().map_err(|error| unreadable(error.to_string()))?;
+    if !file.is_file() || file.len() > MAX_PROFILE_BYTES {
+        return Err(unreadable("it must be a JSON file of at most 256 MB".into()));
+    }
+    let text = std::fs::read(profile).map_err(|error| unreadable(error.to_string()))?;
+    let parsed =
+        serde_json::from_slice::<serde_json::Map<_, _>>(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
+    let keys = parsed.map_err(|error| unreadable(format!("{error}. It must be a JSON object in UTF-8")))?;
+    let is_cuda_12 =
+        keys.get("cupti_version").and_then(serde_json::Value::as_u64).is_some_and(|version| version < 130_000);
+
+    let folder = standin()?;
+    let mut search_path = folder.clone().into_os_string();
+    if let Some(rest) = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
+        search_path.extend([":".into(), rest].iter().map(OsString::as_os_str));
+    }
+    Ok(vec![
+        ("LD_LIBRARY_PATH", search_path),
+        ("PPING_CUPTI", folder.join(if is_cuda_12 { "libcupti.so.12" } else { "libcupti.so.13" }).into()),
+        ("PPING_SIMULATE", std::path::absolute(profile)?.into()),
+        // Triton links its launcher against the libcuda that ldconfig lists, unless it is told otherwise.
+        ("TRITON_LIBCUDA_PATH", folder.into()),
+    ])
+}
+
+fn unpack(kind: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
+    let folder = runtime_dir::find()?.join(format!("{kind}-{}", env!("PPING_EMBEDDED_ID")));
+    let unpacked = runtime_dir::prepare(&folder)
+        .and_then(|()| files.iter().try_for_each(|(name, bytes)| place(&folder.join(name), bytes)));
+    unpacked.map_err(|error| {
+        anyhow!("cannot unpack into {}: {error}. Set PPING_RUNTIME_DIR to another directory", folder.display())
+    })?;
+    Ok(folder)
+}
+
+/// Never writes in place: a running engine may have the file mapped, and another `pping` may be unpacking too.
+fn place(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    if std::fs::read(path).is_ok_and(|found| found == bytes) {
+        return Ok(());
+    }
+    let draft = path.with_added_extension(format!("{}-{}", std::process::id(), collector::now()));
+    let written = std::fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o755)
+        .open(&draft)
+        .and_then(|mut file| file.write_all(bytes));
+    written.and_then(|()| std::fs::rename(&draft, path)).inspect_err(|_| _ = std::fs::remove_file(&draft))
+}

@@ -1,0 +1,48 @@
+//! The `pping` command. Results go to standard output, everything else to standard error.
+
+mod commands;
+mod embedded;
+mod output;
+mod recording;
+mod runtime_dir;
+mod selectors;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Which line of your code is the GPU waiting on, and why? An always-on profiler for CUDA programs.
+#[derive(Parser)]
+#[command(name = "pping", version, after_help = "Start with `pping demo`, or `pping run -- python serve.py`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(commands::run::Args),
+    Collect(commands::collect::Args),
+    Report(commands::report::Args),
+    Cubin(commands::cubin::Args),
+    LibPath(commands::lib_path::Args),
+    /// Print the JSON Schema of `pping report --json`
+    Schema,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => commands::run::run(args),
+        Command::Collect(args) => commands::collect::run(args),
+        Command::Report(args) => commands::report::run(args),
+        Command::Cubin(args) => commands::cubin::run(args),
+        Command::LibPath(args) => commands::lib_path::run(args),
+        Command::Schema => output::print_json(&analyze::report::Report::json_schema()).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        // Our errors state their causes themselves.
+        output::say(&error.to_string());
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,62 @@
+//! Writing to the terminal. A reader that has gone away is no error, and users' text never carries control codes.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+
+/// Prints a result, with its styles if standard output is a terminal.
+pub fn print(text: &str) -> Result<()> {
+    finish(anstream::stdout().lock().write_all(text.as_bytes()))
+}
+
+pub fn print_json(document: &impl serde::Serialize) -> Result<()> {
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let written = serde_json::to_writer_pretty(&mut out, document).map_err(io::Error::from);
+    finish(written.and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()))
+}
+
+fn finish(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => bail!("standard output cannot be written: {error}"),
+        _ => Ok(()),
+    }
+}
+
+/// One line on standard error.
+pub fn say(text: &str) {
+    print_aside(&format!("pping: {}\n", printable(text)));
+}
+
+/// Text that is no result, with its styles if standard error is a terminal.
+pub fn print_aside(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+/// Spells out the characters that would move the cursor, change colours or reverse the reading order.
+pub fn printable(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\t' => clean.push_str("    "),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => clean.extend(character.escape_unicode()),
+            _ if character.is_control() => clean.extend(character.escape_default()),
+            _ => clean.push(character),
+        }
+    }
+    clean
+}
+
+/// An argument as it would be typed into a shell.
+pub fn quoted(argument: &str) -> String {
+    let is_plain = !argument.is_empty() && argument.chars().all(|c| c.is_alphanumeric() || "_-./:=+,@".contains(c));
+    if is_plain { argument.to_owned() } else { format!("'{}'", printable(argument).replace('\'', r"'\''")) }
+}
+
+/// Shown only on a terminal, and cleared when dropped.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(message);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    spinner
+}

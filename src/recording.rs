@@ -1,0 +1,126 @@
+//! What `run` and `collect` share: where the capture goes, its bounds, and how it is completed.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use analyze::Options;
+use anyhow::{Result, anyhow, bail};
+use capture::{OpenMode, Retention};
+use collector::{Collector, Config};
+use names::Rules;
+use wire::settings::parse_size;
+
+use crate::selectors::parse_duration;
+use crate::{output, view};
+
+/// The longest wait for SASS and host symbols once the engines have gone.
+const FINISH_PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Recording {
+    /// The capture's directory [default: a new pping-DATE-TIME] [env: PPING_OUTPUT]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Where the collector listens [env: PPING_SOCKET]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// How long single events are kept [default: 2h] [env: PPING_RETAIN]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retain: Option<Duration>,
+    /// How long summaries are kept [default: 7d] [env: PPING_RETAIN_SUMMARY]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retain_summary: Option<Duration>,
+    /// A bound on the whole capture [default: 4G] [env: PPING_MAX_SIZE]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// Your own rules for kernel names and call sites, in TOML [env: PPING_RULES]
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+}
+
+/// Reads the variables that stand in for flags, and keeps what is wrong with them for the caller to judge.
+#[derive(Default)]
+pub struct Variables {
+    pub complaints: Vec<String>,
+}
+
+impl Variables {
+    pub fn path(name: &str) -> Option<PathBuf> {
+        std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    }
+
+    pub fn read<T, E: std::fmt::Display>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+        let value = Self::path(name)?;
+        let value = value.to_string_lossy();
+        parse(&value).map_err(|cure| self.complaints.push(format!("{name}={value:?} cannot be used: {cure}"))).ok()
+    }
+}
+
+impl Recording {
+    pub fn config(
+        self,
+        open_mode: OpenMode,
+        variables: &mut Variables,
+        default_socket: impl FnOnce() -> Result<PathBuf>,
+    ) -> Result<Config> {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let retention = Retention {
+            raw: self.retain.or_else(|| variables.read("PPING_RETAIN", parse_duration)).unwrap_or(2 * HOUR),
+            summaries: self
+                .retain_summary
+                .or_else(|| variables.read("PPING_RETAIN_SUMMARY", parse_duration))
+                .unwrap_or(7 * 24 * HOUR),
+            max_bytes: self.max_size.or_else(|| variables.read("PPING_MAX_SIZE", parse_size)).unwrap_or(4 << 30),
+        };
+        let rules = match self.rules {
+            Some(path) => read_rules(&path)?,
+            None => variables.read("PPING_RULES", |path| read_rules(Path::new(path))).unwrap_or_else(Rules::builtin),
+        };
+        let socket = std::path::absolute(
+            self.socket.or_else(|| Variables::path("PPING_SOCKET")).map_or_else(default_socket, Ok)?,
+        )?;
+        Ok(Config {
+            output: self.output.or_else(|| Variables::path("PPING_OUTPUT")).unwrap_or_else(new_directory_name),
+            open_mode,
+            socket,
+            retention,
+            command: Vec::new(),
+            simulated: false,
+            report_options: Options { rules, ..Options::default() },
+        })
+    }
+}
+
+pub fn new_directory_name() -> PathBuf {
+    let stem = jiff::ZonedDateTime::now().strftime("pping-%Y%m%d-%H%M%S").to_string();
+    let names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+    names.map(PathBuf::from).find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
+}
+
+pub fn read_rules(path: &Path) -> Result<Rules> {
+    let named = |error: &dyn std::fmt::Display| anyhow!("{}: {error}", path.display());
+    let file = path.metadata().map_err(|error| named(&error))?;
+    if !file.is_file() || file.len() > names::MAX_RULES_BYTES as u64 {
+        bail!("{}: rules must be a TOML file of at most 1 MB", path.display());
+    }
+    let text = String::from_utf8(std::fs::read(path).map_err(|error| named(&error))?);
+    Rules::with_user_rules(&text.map_err(|error| named(&format!("{error}. Save it as UTF-8")))?)
+        .map_err(|error| named(&error))
+}
+
+/// Completes the capture and prints its summary on standard error. `is_interrupted` cuts the wait for symbols short.
+pub fn complete(collector: Collector, directory: &Path, mut is_interrupted: impl FnMut() -> bool) -> Result<()> {
+    let (spinner, deadline) = (output::spinner("completing the capture"), Instant::now() + FINISH_PATIENCE);
+    let report = collector.finish(|left| {
+        spinner.set_message(format!("listing SASS and naming host frames: {left} to go (Ctrl-C skips them)"));
+        !is_interrupted() && Instant::now() < deadline
+    });
+    drop(spinner);
+    let page = view::Page {
+        inputs: vec![directory.to_string_lossy().into_owned()],
+        top: 10,
+        width: view::width(std::io::stderr()),
+    };
+    output::print_aside(&format!("\n{}", page.overview(&report?)));
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Choosing a part of a capture: by clock time and by device.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use capture::Span;
+use jiff::civil::{DateTime, Time};
+use jiff::tz::TimeZone;
+use jiff::{SpanRelativeTo, Timestamp, ZonedDateTime};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Selectors")]
+pub struct Selectors {
+    /// Only this long up to now, or up to the end of a finished capture: 60s, 5m, 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["from", "to"])]
+    last: Option<Duration>,
+    /// Only from this time: 03:12, "2026-03-01 03:12:30" (local), 2026-03-01T03:12:30Z, or seconds since 1970
+    #[arg(long, value_name = "TIME", value_parser = parse_clock_time)]
+    from: Option<ClockTime>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = parse_clock_time)]
+    to: Option<ClockTime>,
+    /// Only these GPUs, by their index in the report
+    #[arg(long, value_name = "INDEX,…", value_delimiter = ',')]
+    pub device: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+enum ClockTime {
+    Instant(u64),
+    /// Local, on a day that is worked out from the capture.
+    OfDay(Time),
+}
+
+impl Selectors {
+    /// `captured` is the time that the captures hold.
+    pub fn window(&self, captured: Option<Span>, is_live: bool) -> Result<Span> {
+        let end = captured.filter(|_| !is_live).map_or_else(collector::now, |span| span.to);
+        if let Some(last) = self.last {
+            return Ok(Span { from: end.saturating_sub(last.as_nanos().try_into().unwrap_or(u64::MAX)), ..Span::ALL });
+        }
+        let captured = Span { from: captured.map_or(end, |span| span.from), to: end };
+        let from = self.from.map_or(0, |time| time.nearest_to(captured));
+        // A window may run over midnight.
+        let after_from = if matches!(self.from, Some(ClockTime::OfDay(_))) {
+            Span { from, to: from.saturating_add(DAY_NS - 1) }
+        } else {
+            captured
+        };
+        let to = self.to.map_or(u64::MAX, |time| time.nearest_to(after_from));
+        if to < from {
+            bail!("--to ({}) is before --from ({})", local_time(to), local_time(from));
+        }
+        Ok(Span { from, to })
+    }
+}
+
+const DAY_NS: u64 = 86_400_000_000_000;
+
+impl ClockTime {
+    /// A time of day means its latest occurrence within `span`, or else the one nearest to it.
+    fn nearest_to(self, span: Span) -> u64 {
+        let time = match self {
+            Self::Instant(instant) => return instant,
+            Self::OfDay(time) => time,
+        };
+        let last_day = zoned(span.to).date();
+        let days = [last_day.tomorrow(), Ok(last_day), last_day.yesterday()].into_iter().flatten();
+        let occurrences = days.filter_map(|day| {
+            nanoseconds(day.to_datetime(time).to_zoned_datetime(TimeZone::system()).ok()?.timestamp())
+        });
+        occurrences.min_by_key(|&at| span.from.saturating_sub(at).max(at.saturating_sub(span.to))).unwrap_or(span.to)
+    }
+}
+
+fn nanoseconds(time: Timestamp) -> Option<u64> {
+    time.as_nanosecond().try_into().ok()
+}
+
+fn zoned(time: u64) -> ZonedDateTime {
+    Timestamp::from_nanosecond(time.into()).unwrap_or_default().to_zoned_datetime(TimeZone::system())
+}
+
+pub fn local_time(time: u64) -> String {
+    zoned(time).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
+fn parse_clock_time(text: &str) -> Result<ClockTime, &'static str> {
+    let text = text.trim();
+    let local =
+        || text.parse::<DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok().map(|time| time.timestamp());
+    let in_utc = || format!("{}Z", text.strip_suffix(" UTC")?).parse().ok();
+    let of_day = || {
+        format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" })
+            .parse()
+            .ok()
+            .filter(|_| text.contains(':'))
+    };
+    let dated = text.parse().ok().or_else(in_utc).or_else(local).filter(|_| text.contains('-'));
+    (dated.and_then(nanoseconds).or_else(|| since_1970(text)).map(ClockTime::Instant))
+        .or_else(|| of_day().map(ClockTime::OfDay))
+        .ok_or("use a time such as 03:12, \"2026-03-01 03:12:30\" or 2026-03-01T03:12:30Z, or seconds since 1970")
+}
+
+/// Seconds with a fraction, or the nanoseconds that the report itself gives.
+fn since_1970(text: &str) -> Option<u64> {
+    let (whole, fraction) =
+        text.strip_prefix('@').unwrap_or(text).split_once('.').unwrap_or((text.trim_start_matches('@'), "0"));
+    match whole.len() {
+        9 | 10 => whole
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(1_000_000_000)?
+            .checked_add(format!("{fraction:0<9.9}").parse().ok()?),
+        19 => text.parse().ok(),
+        _ => None,
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration =
+        text.trim().parse::<jiff::Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = duration.ok().and_then(|duration| Duration::try_from(duration).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("use a duration above zero, such as 30s, 5m, 2h or 7d")
+}

@@ -1,0 +1,48 @@
+//! Figures as people read them. What was not measured is a dash.
+
+use analyze::report::Stalls;
+
+const UNKNOWN: &str = "-";
+
+pub fn count(number: Option<u64>) -> String {
+    let Some(digits) = number.map(|number| number.to_string()) else { return UNKNOWN.into() };
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or(UNKNOWN.into(), |share| format!("{:.1}%", 100.0 * share))
+}
+
+pub fn share(part: u64, whole: Option<u64>) -> Option<f64> {
+    whole.filter(|&whole| whole > 0).map(|whole| part as f64 / whole as f64)
+}
+
+pub fn duration(nanoseconds: Option<u64>) -> String {
+    let Some(nanoseconds) = nanoseconds else { return UNKNOWN.into() };
+    let units = [(7200e9, 3600e9, "h"), (600e9, 60e9, "min"), (1e9, 1e9, "s"), (1e6, 1e6, "ms"), (1e3, 1e3, "us")];
+    match units.iter().find(|(from, ..)| nanoseconds as f64 >= *from) {
+        Some((_, size, unit)) => format!("{:.1} {unit}", nanoseconds as f64 / size),
+        None => format!("{nanoseconds} ns"),
+    }
+}
+
+pub fn bytes(amount: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.iter().find(|(shift, _)| amount >> shift > 0);
+    unit.map_or(format!("{amount} B"), |(shift, unit)| format!("{:.1} {unit}", amount as f64 / (1u64 << shift) as f64))
+}
+
+/// An estimate is marked with a tilde.
+pub fn marked(figure: String, is_estimate: bool) -> String {
+    if is_estimate && figure != UNKNOWN { format!("~{figure}") } else { figure }
+}
+
+/// Such as `global memory 64%`.
+pub fn waits_on(stalls: Option<&Stalls>) -> String {
+    match stalls.and_then(analyze::dominant_stall) {
+        Some((reason, share)) => format!("{} {:.0}%", analyze::plain_words(reason), 100.0 * share),
+        None if stalls.is_some_and(|stalls| !stalls.is_empty()) => "nothing".into(),
+        None => UNKNOWN.into(),
+    }
+}

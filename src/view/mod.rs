@@ -1,0 +1,103 @@
+//! The report on a terminal: the answer first, then the evidence, then what is unknown and the next command.
+
+mod detail;
+mod figures;
+mod groups;
+mod overview;
+mod sheet;
+
+use std::os::fd::AsFd;
+
+use analyze::report::{Report, SourceKind};
+
+use self::figures::{count, duration};
+use self::sheet::Sheet;
+use crate::output::quoted;
+use crate::selectors::local_time;
+
+pub struct Page {
+    /// As typed.
+    pub inputs: Vec<String>,
+    /// The most rows in a list.
+    pub top: usize,
+    pub width: usize,
+}
+
+/// The columns that a page on `stream` may use.
+pub fn width(stream: impl AsFd) -> usize {
+    let of_terminal =
+        rustix::termios::tcgetwinsize(stream).ok().map(|size| size.ws_col.into()).filter(|&columns| columns > 0);
+    std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).or(of_terminal).unwrap_or(140).clamp(60, 400)
+}
+
+impl Page {
+    /// What was profiled, and when.
+    fn begin(&self, report: &Report) -> Sheet {
+        let mut sheet = Sheet::new(self.width);
+        if report.source.kind == SourceKind::Simulated {
+            sheet.warning("SIMULATED: these figures come from the stand-in driver, not from a GPU.");
+        }
+        let mut devices: Vec<_> = report.devices.iter().map(|device| device.name.as_str()).collect();
+        devices.sort_unstable();
+        let devices = devices
+            .chunk_by(|a, b| a == b)
+            .map(|same| if same.len() > 1 { format!("{} x {}", same.len(), same[0]) } else { same[0].to_owned() });
+        let modes = match report.source.modes[..] {
+            [] => "neither sampled nor traced",
+            ["sample"] => "sampled",
+            ["trace"] => "traced",
+            _ => "sampled and traced",
+        };
+        let processes = match &report.processes[..] {
+            [only] => format!("{} (pid {})", only.name, only.pid),
+            all => format!("{} processes", all.len()),
+        };
+        let parts: Vec<_> =
+            [self.inputs.join(", ")].into_iter().chain(devices).chain([processes, modes.into()]).collect();
+        sheet.heading(&parts.join("   "));
+        if let Some(events) = report.window.events {
+            let live = if report.source.live { ", still recording" } else { "" };
+            sheet.paragraph(
+                "",
+                &format!("{} from {}{live}", duration(Some(events.to_ns - events.from_ns)), local_time(events.from_ns)),
+            );
+        }
+        sheet
+    }
+
+    /// What is missing, and what to type next.
+    fn end(&self, mut sheet: Sheet, report: &Report, next: &[String]) -> String {
+        let loss = &report.loss;
+        let lost =
+            [(loss.records, "records"), (loss.samples, "samples"), (loss.stacks, "stacks"), (loss.cubins, "cubins")];
+        let lost: Vec<_> = lost
+            .iter()
+            .filter(|(amount, _)| *amount > 0)
+            .map(|(amount, what)| format!("{} {what}", count(Some(*amount))))
+            .collect();
+        sheet.blank();
+        match (lost.is_empty(), loss.is_lower_bound) {
+            (true, false) => sheet.paragraph("Lost: ", "nothing."),
+            (true, true) => sheet.paragraph("Lost: ", "an unknown amount; see the notes."),
+            (false, false) => sheet.paragraph("Lost: ", &lost.join(", ")),
+            (false, true) => sheet.paragraph("Lost: ", &format!("at least {}; see the notes.", lost.join(", "))),
+        }
+        if let (Some(all), raw) = (report.window.retained_summaries, report.window.retained_events)
+            && raw.is_none_or(|raw| raw.from_ns > all.from_ns)
+        {
+            let events =
+                raw.map_or("no single events".into(), |raw| format!("single events since {}", local_time(raw.from_ns)));
+            sheet.paragraph("Kept: ", &format!("summaries since {}, {events}.", local_time(all.from_ns)));
+        }
+        report.source.notes.iter().for_each(|note| sheet.paragraph("Note: ", &format!("{note}.")));
+        let inputs: Vec<_> = self.inputs.iter().map(|input| quoted(input)).collect();
+        for (index, flags) in next.iter().enumerate() {
+            sheet.line(&format!(
+                "{} pping report {} {flags}",
+                if index == 0 { "Next:" } else { "     " },
+                inputs.join(" ")
+            ));
+        }
+        sheet.into_text()
+    }
+}

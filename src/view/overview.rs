@@ -1,0 +1,99 @@
+//! Kernels by share.
+
+use analyze::report::{Kernel, Report, Stalls, WarpStates, file_name};
+
+use super::Page;
+use super::figures::*;
+use super::sheet::Column::{Figure, Text};
+use super::sheet::Sheet;
+use crate::output::quoted;
+
+impl Page {
+    pub fn overview(&self, report: &Report) -> String {
+        let mut sheet = self.begin(report);
+        let Some(hottest) = report.kernels.first() else {
+            sheet.paragraph("", "No kernel ran in this window.");
+            transfers(&mut sheet, report);
+            return self.end(sheet, report, &[]);
+        };
+        let totals = &report.totals;
+        let mut sums = vec![format!(
+            "{} launches of {} kernel{}",
+            count(Some(totals.launches)),
+            totals.kernels,
+            if totals.kernels == 1 { "" } else { "s" }
+        )];
+        sums.extend(totals.time_ns.map(|time| format!("{} of kernel time", duration(Some(time)))));
+        sums.extend(totals.samples.map(|samples| format!("{} samples", count(Some(samples)))));
+        sheet.paragraph("", &sums.join(", "));
+        warp_states(&mut sheet, totals.warp_states, totals.stalls.as_ref());
+
+        sheet.blank();
+        let share_title = if totals.time_ns.is_some() { "share" } else { "of samples" };
+        let columns = [
+            Figure(share_title),
+            Figure("time"),
+            Figure("launches"),
+            Figure("p50"),
+            Text("class"),
+            Text("kernel"),
+            Text("waits on"),
+            Text("hot line"),
+            Text("from"),
+        ];
+        sheet.table(columns, report.kernels.iter().take(self.top).map(row).collect());
+        sheet.more(report.kernels.len(), self.top);
+        transfers(&mut sheet, report);
+
+        let has_sites = report.kernels.iter().any(|kernel| !kernel.call_sites.is_empty());
+        let next = [format!("--kernel {}", quoted(&hottest.label))]
+            .into_iter()
+            .chain(has_sites.then(|| "--by call-site".into()));
+        self.end(sheet, report, &next.collect::<Vec<_>>())
+    }
+}
+
+fn row(kernel: &Kernel) -> [String; 9] {
+    let from = kernel.call_sites.first().map(|hottest| {
+        let mut others: Vec<_> =
+            kernel.call_sites.iter().map(|site| site.label()).filter(|label| *label != hottest.label()).collect();
+        others.sort_unstable();
+        others.dedup();
+        if others.is_empty() { hottest.label() } else { format!("{} +{}", hottest.label(), others.len()) }
+    });
+    [
+        percent(kernel.share),
+        duration(kernel.time_ns.map(|times| times.total)),
+        count(Some(kernel.launches)),
+        duration(kernel.time_ns.map(|times| times.p50)),
+        kernel.class.clone(),
+        kernel.label.clone(),
+        waits_on(kernel.stalls.as_ref()),
+        kernel.lines.first().map_or("-".into(), |line| format!("{}:{}", file_name(&line.file), line.line)),
+        from.unwrap_or_default(),
+    ]
+}
+
+pub(super) fn warp_states(sheet: &mut Sheet, states: Option<WarpStates>, stalls: Option<&Stalls>) {
+    let (Some(states), Some(stalls)) = (states, stalls) else { return };
+    let all = Some(stalls.values().sum());
+    let reasons = analyze::stalled_reasons(stalls);
+    let named = reasons
+        .iter()
+        .take(3)
+        .map(|&(reason, samples)| format!("{} {}", analyze::plain_words(reason), percent(share(samples, all))));
+    let because =
+        if reasons.is_empty() { String::new() } else { format!(" ({})", named.collect::<Vec<_>>().join(", ")) };
+    let [issued, ready, stalled] = [states.issued, states.ready, states.stalled].map(|share| percent(Some(share)));
+    sheet.paragraph("Warps: ", &format!("issued {issued}, ready {ready}, stalled {stalled}{because}"));
+}
+
+fn transfers(sheet: &mut Sheet, report: &Report) {
+    let kinds = report.transfers.iter().map(|row| {
+        format!("{} {} x, {}, {}", row.kind, count(Some(row.count)), bytes(row.bytes), duration(row.time_ns))
+    });
+    if !report.transfers.is_empty() {
+        sheet.blank();
+        sheet.paragraph("Copies: ", &kinds.collect::<Vec<_>>().join("; "));
+    }
+}

@@ -1,0 +1,120 @@
+//! Text that fits a terminal's width. Everything passes through here, and loses its control codes on the way.
+
+use anstyle::{AnsiColor, Style};
+use textwrap::core::display_width;
+
+use crate::output::printable;
+
+const GAP: &str = "  ";
+/// A column of text is not cut to less than this.
+const NARROWEST: usize = 14;
+
+#[derive(Clone, Copy)]
+pub enum Column<'a> {
+    Figure(&'a str),
+    /// May be cut short.
+    Text(&'a str),
+}
+
+pub struct Sheet {
+    text: String,
+    width: usize,
+}
+
+impl Sheet {
+    pub fn new(width: usize) -> Self {
+        Self { text: String::new(), width }
+    }
+
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
+    pub fn blank(&mut self) {
+        self.text.push('\n');
+    }
+
+    /// Never wrapped, so that it can be pasted.
+    pub fn line(&mut self, text: &str) {
+        self.styled(Style::new(), &printable(text));
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.wrapped(Style::new().bold(), "", text);
+    }
+
+    pub fn warning(&mut self, text: &str) {
+        self.wrapped(AnsiColor::Yellow.on_default().bold(), "", text);
+    }
+
+    pub fn paragraph(&mut self, lead: &str, text: &str) {
+        self.wrapped(Style::new(), lead, text);
+    }
+
+    fn wrapped(&mut self, style: Style, lead: &str, text: &str) {
+        let indent = " ".repeat(lead.len());
+        let options =
+            textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent).break_words(false);
+        for line in textwrap::wrap(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) {
+            self.styled(style, &line);
+        }
+    }
+
+    fn styled(&mut self, style: Style, line: &str) {
+        self.text += &format!("{style}{}{style:#}\n", line.trim_end());
+    }
+
+    /// Leaves out the columns in which nothing is known, and cuts the widest text until the table fits.
+    pub fn table<const N: usize>(&mut self, columns: [Column; N], rows: Vec<[String; N]>) {
+        let titles = columns.map(|(Column::Figure(title) | Column::Text(title))| printable(title));
+        let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
+        let shown: Vec<_> =
+            (0..N).filter(|&index| rows.iter().any(|row| !["", "-"].contains(&row[index].as_str()))).collect();
+        let mut widths: [usize; N] = std::array::from_fn(|index| {
+            rows.iter().chain([&titles]).map(|row| display_width(&row[index])).max().unwrap_or(0).min(self.width)
+        });
+        while shown.iter().map(|&index| widths[index] + GAP.len()).sum::<usize>() > self.width + GAP.len() {
+            let cuttable =
+                shown.iter().filter(|&&index| matches!(columns[index], Column::Text(_)) && widths[index] > NARROWEST);
+            let Some(&widest) = cuttable.max_by_key(|&&index| widths[index]) else { break };
+            widths[widest] -= 1;
+        }
+        for (style, row) in
+            [(Style::new().dimmed(), &titles)].into_iter().chain(rows.iter().map(|row| (Style::new(), row)))
+        {
+            let cells = shown.iter().map(|&index| {
+                let cell = cut(&row[index], widths[index]);
+                let padding = " ".repeat(widths[index].saturating_sub(display_width(&cell)));
+                if matches!(columns[index], Column::Figure(_)) { padding + &cell } else { cell + &padding }
+            });
+            self.styled(style, &cells.collect::<Vec<_>>().join(GAP));
+        }
+    }
+
+    /// Says how many rows a list has left out.
+    pub fn more(&mut self, all: usize, shown: usize) {
+        if all > shown {
+            self.line(&format!("{} more (--top {all})", all - shown));
+        }
+    }
+}
+
+/// Keeps both ends, which is where names and places differ.
+fn cut(text: &str, width: usize) -> String {
+    if display_width(text) <= width {
+        return text.to_owned();
+    }
+    let fitting = |room: usize| {
+        let mut used = 0;
+        move |character: &char| {
+            used += display_width(character.encode_utf8(&mut [0; 4]));
+            used <= room
+        }
+    };
+    let tail: Vec<_> = text.chars().rev().take_while(fitting(width / 2)).collect();
+    text.chars()
+        .take_while(fitting(width.saturating_sub(width / 2 + 1)))
+        .chain(['…'])
+        .chain(tail.into_iter().rev())
+        .collect()
+}
