@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::apportion::divide;
+use crate::forks::Forks;
 use crate::report::*;
 use crate::stalls;
 
@@ -26,8 +27,9 @@ struct Piece<'a> {
 
 pub fn group(report: &Report, grouping: Grouping) -> Vec<Group> {
     let mut groups = BTreeMap::<(String, String), Group>::new();
+    let forks = Forks::among(report.kernels.iter().flat_map(|kernel| &kernel.call_sites));
     for kernel in &report.kernels {
-        for piece in pieces(kernel, grouping) {
+        for piece in pieces(kernel, grouping, &forks) {
             let group = groups.entry((piece.label.clone(), piece.identity)).or_insert_with(|| Group {
                 label: piece.label,
                 detail: piece.detail,
@@ -47,7 +49,7 @@ pub fn group(report: &Report, grouping: Grouping) -> Vec<Group> {
     groups
 }
 
-fn pieces(kernel: &Kernel, grouping: Grouping) -> Vec<Piece<'_>> {
+fn pieces<'a>(kernel: &'a Kernel, grouping: Grouping, forks: &Forks) -> Vec<Piece<'a>> {
     let whole = |label: &str| Piece {
         identity: String::new(),
         label: label.into(),
@@ -58,7 +60,7 @@ fn pieces(kernel: &Kernel, grouping: Grouping) -> Vec<Piece<'_>> {
     match grouping {
         Grouping::Class => vec![whole(&kernel.class)],
         Grouping::CallSite if kernel.call_sites.is_empty() => vec![whole("(no stack)")],
-        Grouping::CallSite => kernel.call_sites.iter().map(call_site_piece).collect(),
+        Grouping::CallSite => kernel.call_sites.iter().map(|site| call_site_piece(site, forks)).collect(),
         Grouping::Line => line_pieces(kernel),
         Grouping::Shape => (kernel.variants.iter())
             .map(|variant| Piece {
@@ -72,11 +74,11 @@ fn pieces(kernel: &Kernel, grouping: Grouping) -> Vec<Piece<'_>> {
     }
 }
 
-fn call_site_piece(site: &CallSite) -> Piece<'_> {
+fn call_site_piece<'a>(site: &'a CallSite, forks: &Forks) -> Piece<'a> {
     Piece {
-        identity: format!("{:?} {:?}", site.telling_frame().map(|frame| &frame.file), site.modules),
+        identity: format!("{:?} {:?}", site.telling_frame().map(|frame| &frame.file), forks.context(site)),
         label: site.label(),
-        detail: (!site.modules.is_empty()).then(|| site.modules.join(" > ")),
+        detail: forks.context(site),
         figures: of_part(site.launches, site.time_ns, &site.sampled),
         stalls: site.sampled.stalls.as_ref(),
     }

@@ -6,11 +6,13 @@
 
 mod apportion;
 mod build;
+mod forks;
 mod group;
 pub mod report;
 mod stalls;
 
 pub use apportion::Apportioner;
 pub use build::{Input, ModuleCode, Options, build_report};
+pub use forks::Forks;
 pub use group::{Grouping, call_tree, group};
 pub use stalls::{dominant_stall, explain_stall, plain_words, stalled_reasons};

@@ -1,5 +1,6 @@
 //! One kernel: its stalls, annotated source, hot instructions, variants and call sites.
 
+use analyze::Forks;
 use analyze::report::{CallSite, Kernel, Line, Report, file_name};
 
 use super::Page;
@@ -121,7 +122,7 @@ impl Page {
                 duration(variant.time_ns.map(|times| times.p50)),
                 count(variant.registers_per_thread.map(u64::from)),
                 marked(count(variant.sampled.samples), variant.sampled.samples_estimated),
-                waits_on(variant.sampled.stalls.as_ref()),
+                part_waits_on(variant.sampled.stalls.as_ref(), variant.sampled.samples),
             ]
         });
         sheet.blank();
@@ -140,13 +141,14 @@ impl Page {
     }
 
     fn call_sites(&self, sheet: &mut Sheet, kernel: &Kernel) {
+        let forks = Forks::among(&kernel.call_sites);
         let row = |site: &CallSite| {
             [
                 count(Some(site.launches)),
                 duration(site.time_ns),
                 marked(count(site.sampled.samples), site.sampled.samples_estimated),
                 site.label(),
-                if site.modules.is_empty() { caller(site).unwrap_or_default() } else { site.modules.join(" > ") },
+                forks.context(site).unwrap_or_default(),
                 site.operators.join(", "),
                 site.replayed_from
                     .first()
@@ -218,11 +220,4 @@ fn summary(sheet: &mut Sheet, kernel: &Kernel, report: &Report) {
 
 fn cubin(hash: Option<&str>) -> String {
     format!("{:.6}", hash.unwrap_or("-"))
-}
-
-/// The frame above the headline, which tells apart sites that share one.
-fn caller(site: &CallSite) -> Option<String> {
-    let headline = site.telling_frame()?;
-    let mut above = site.frames.iter().skip_while(|frame| ***frame != *headline).skip(1);
-    above.find(|frame| frame.kind == headline.kind).map(|frame| frame.label())
 }

@@ -46,3 +46,9 @@ pub fn waits_on(stalls: Option<&Stalls>) -> String {
         None => UNKNOWN.into(),
     }
 }
+
+/// For a part of a kernel, whose `exact` stalls may be only some of its `samples`: too few say nothing of the rest.
+pub fn part_waits_on(exact: Option<&Stalls>, samples: Option<u64>) -> String {
+    let known = exact.and_then(|stalls| share(stalls.values().sum(), samples)).unwrap_or(0.0);
+    marked(waits_on(exact.filter(|_| known >= 0.5)), known < 1.0)
+}

@@ -17,7 +17,7 @@ impl Page {
             Grouping::Class => ("class", ""),
             Grouping::CallSite => ("call site", "within"),
             Grouping::Line => ("line", "text"),
-            Grouping::Shape => ("shape", "of"),
+            Grouping::Shape => ("shape", "variant"),
         };
         // A line's samples are its own and its time is an estimate. For the others it is the other way round.
         let is_by_line = grouping == Grouping::Line;
@@ -33,7 +33,7 @@ impl Page {
                 marked(count(figures.samples), figures.estimated && !is_by_line),
                 group.label.clone(),
                 group.detail.clone().unwrap_or_default(),
-                waits_on(group.stalls.as_ref()),
+                part_waits_on(group.stalls.as_ref(), figures.samples),
                 group
                     .kernels
                     .first()
