@@ -31,11 +31,14 @@ pub fn standin() -> Result<PathBuf> {
         ("libcupti.so.13", built!("libstandin_cupti13.so")),
     ];
     let folder = unpack("standin", &files)?;
-    // A link and not a copy, or a program that opens both names would get two drivers.
-    match std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcuda.so")) {
-        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => bail!("{}: {error}", folder.display()),
-        _ => Ok(folder),
+    // Links and not copies, or a program that opens two of the names would get two drivers.
+    for name in ["libcuda.so", "libnvidia-ml.so.1"] {
+        match std::os::unix::fs::symlink("libcuda.so.1", folder.join(name)) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => bail!("{}: {error}", folder.display()),
+            _ => {}
+        }
     }
+    Ok(folder)
 }
 
 /// The variables that put a program on the stand-in driver with `profile`.

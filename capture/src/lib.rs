@@ -14,6 +14,7 @@ pub use model::definitions::*;
 pub use model::durations::Durations;
 pub use model::events::*;
 pub use model::ids::*;
+pub use model::metrics::*;
 pub use model::summary::*;
 pub use store::{Capture, CaptureError, Code, CodeStore, Damage, Listing, OpenMode, Retention, Selected, Writer};
 pub use store::{FORMAT_VERSION, REPORT_FILE, replace_file};

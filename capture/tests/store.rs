@@ -183,6 +183,7 @@ proptest! {
             batch.samples.push(Sample { key: SampleKey { process, device: y, name: TextId(z), module: ModuleId(!x), pc: b, reason: TextId(!y) }, time, count: c });
             batch.shares.push(Share { key: ShareKey { of: key, by_site: small > 99, reason: TextId(y) }, time, count: d });
             batch.drains.push(Drain { process, device: y, since: a, time, period: z, total: b, dropped: c, non_user: d });
+            batch.readings.push(Reading { key: ReadingKey { process, device: y, metric: Metric(z) }, time, value: d });
             batch.counts.push(Count { key: CountKey { process, counter: Counter(z) }, time, amount: b });
         }
         let root = tempfile::tempdir().unwrap();

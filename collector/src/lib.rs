@@ -10,6 +10,7 @@ mod batcher;
 mod catalog;
 mod engine;
 mod enrich;
+mod monitor;
 mod packages;
 mod reporter;
 mod secrets;

@@ -17,6 +17,7 @@ use crate::batcher::Batcher;
 use crate::catalog::SharedCatalog;
 use crate::engine::{Engine, Services};
 use crate::enrich::Enricher;
+use crate::monitor::Monitor;
 use crate::reporter::{FreshReport, ReportFile};
 use crate::{now, secrets};
 
@@ -92,6 +93,7 @@ impl Collector {
             services: Services {
                 enricher: Enricher::start(&config.output, &catalog)?,
                 catalog: catalog.clone(),
+                monitor: Monitor::start(&catalog)?,
                 batcher: Batcher::new(),
             },
             archive: Archive::start(writer, catalog)?,
@@ -112,6 +114,7 @@ impl Collector {
 
     fn take_in(&mut self) -> Status {
         self.admit();
+        self.services.batcher.batch.readings.extend(self.services.monitor.readings());
         let before = self.records;
         self.engines.retain_mut(|engine| {
             // Asked first, so that the pass below has seen its last record.
@@ -170,7 +173,8 @@ impl Collector {
         self.take_in();
         self.engines.iter_mut().for_each(|engine| engine.detach(&mut self.services));
         drop((self.listener, self.engines));
-        let Services { catalog, enricher, mut batcher } = self.services;
+        let Services { catalog, enricher, monitor, mut batcher } = self.services;
+        batcher.batch.readings.extend(monitor.finish());
         self.archive.store(batcher.take());
         enricher.finish(progress);
 

@@ -14,5 +14,5 @@ mod release;
 pub use cupti::{Cupti, Functions, LoadError, OPTIONAL_FUNCTIONS, REQUIRED_FUNCTIONS};
 pub use driver::{DeviceFacts, Driver};
 pub use error::CuptiError;
-pub use locate::{mapped_cupti_copies, package_roots};
+pub use locate::{mapped_cupti_copies, mapped_driver, package_roots};
 pub use release::Release;

@@ -14,6 +14,14 @@ pub fn mapped_cupti_copies() -> Vec<PathBuf> {
     copies
 }
 
+/// The libcuda that this process has mapped.
+pub fn mapped_driver() -> Option<PathBuf> {
+    mapped_libraries()
+        .into_iter()
+        .find(|path| is_named(path, "libcuda.so"))
+        .and_then(|path| std::path::absolute(path).ok())
+}
+
 /// The `site-packages` folders from which this process has loaded libraries.
 pub fn package_roots() -> Vec<PathBuf> {
     let is_root = |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");

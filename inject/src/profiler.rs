@@ -116,6 +116,9 @@ impl Profiler {
         if let Some(version) = identity::kernel_driver_version() {
             outlet.fact("driver_version", version);
         }
+        if let Some(path) = cupti_sys::mapped_driver() {
+            outlet.fact("driver_path", path.display());
+        }
         if let Some(visible) = host::variable("CUDA_VISIBLE_DEVICES") {
             outlet.fact("cuda_visible_devices", visible.to_string_lossy());
         }

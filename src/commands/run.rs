@@ -62,6 +62,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         bail!(cannot_run(&command.exec()));
     }
 
+    if let Some(profile) = &args.simulate {
+        // SAFETY: no other thread has been started yet. The stand-in's NVML reads its profile in this process.
+        unsafe { std::env::set_var("PPING_SIMULATE", profile) };
+    }
     let private_socket =
         || Ok(runtime_dir::find()?.join(format!("run-{}-{:x}.sock", std::process::id(), collector::now() as u32)));
     let mut config = args.recording.config(OpenMode::New, &mut variables, private_socket)?;

@@ -3,6 +3,7 @@
 mod call_sites;
 mod code;
 mod kernels;
+mod metrics;
 mod notes;
 mod provenance;
 
@@ -46,13 +47,14 @@ impl Default for Options {
 }
 
 pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Report {
-    let devices = Devices::of(&inputs);
+    let mut devices = Devices::of(&inputs);
     if !options.devices.is_empty() {
         inputs
             .iter_mut()
             .enumerate()
             .for_each(|(index, input)| devices.keep_only(&options.devices, index, &mut input.selected.summary));
     }
+    metrics::fill(&mut devices, &inputs);
     let processes = provenance::processes(&inputs, &devices);
     let modes: Vec<_> = ["sample", "trace"]
         .into_iter()

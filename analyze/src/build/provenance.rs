@@ -43,14 +43,20 @@ impl Devices {
             sm_count: attributes.remove("sm_count"),
             uuid: device.uuid.clone(),
             attributes,
+            metrics: None,
+            metrics_missing: device.metrics_missing.clone(),
         });
         index
     }
 
+    pub fn index(&self, input: usize, process: ProcessId, ordinal: u32) -> Option<u32> {
+        self.indices.get(&(input, process, ordinal)).copied()
+    }
+
     /// Losses are counted by process, not by device, and stay.
     pub fn keep_only(&self, wanted: &[u32], input: usize, summary: &mut Summary) {
-        let keeps =
-            |process, ordinal| self.indices.get(&(input, process, ordinal)).is_some_and(|index| wanted.contains(index));
+        let keeps = |process, ordinal| self.index(input, process, ordinal).is_some_and(|index| wanted.contains(&index));
+        summary.readings.retain(|key, _| keeps(key.process, key.device));
         summary.kernels.retain(|key, _| keeps(key.process, key.device));
         summary.replays.retain(|key, _| keeps(key.process, key.device));
         summary.transfers.retain(|key, _| keeps(key.process, key.device));

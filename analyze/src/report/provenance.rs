@@ -72,6 +72,24 @@ pub struct Device {
     pub uuid: Option<String>,
     /// The rest of what the driver says of it.
     pub attributes: BTreeMap<String, u64>,
+    /// NVML's readings of the whole device, four a second. Names without a unit are shares; what it lacks is null.
+    pub metrics: Option<BTreeMap<&'static str, Option<Level>>>,
+    /// Why there are none.
+    pub metrics_missing: Option<String>,
+}
+
+impl Device {
+    pub fn metric(&self, name: &str) -> Option<Level> {
+        *self.metrics.as_ref()?.get(name)?
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Level {
+    pub mean: f64,
+    pub min: f64,
+    pub max: f64,
+    pub readings: u64,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -29,6 +29,8 @@ pub struct Device {
     pub name: String,
     pub uuid: Option<String>,
     pub attributes: BTreeMap<String, u64>,
+    /// Why it has no readings.
+    pub metrics_missing: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Events. Times are nanoseconds since 1970.
 
 use super::ids::*;
+use super::metrics::Reading;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Shape {
@@ -208,12 +209,13 @@ pub struct Batch {
     pub shares: Vec<Share>,
     pub drains: Vec<Drain>,
     pub counts: Vec<Count>,
+    pub readings: Vec<Reading>,
 }
 
 impl Batch {
     pub fn len(&self) -> usize {
         let work = self.launches.len() + self.replays.len() + self.kernels.len() + self.transfers.len();
-        work + self.samples.len() + self.shares.len() + self.drains.len() + self.counts.len()
+        work + self.samples.len() + self.shares.len() + self.drains.len() + self.counts.len() + self.readings.len()
     }
 
     pub fn is_empty(&self) -> bool {

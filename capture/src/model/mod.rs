@@ -4,4 +4,5 @@ pub mod definitions;
 pub mod durations;
 pub mod events;
 pub mod ids;
+pub mod metrics;
 pub mod summary;

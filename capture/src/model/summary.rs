@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::durations::Durations;
 use super::events::*;
+use super::metrics::{ReadingKey, ReadingTally};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct KernelTally {
@@ -51,6 +52,7 @@ pub struct Summary {
     pub samples: HashMap<SampleKey, u64>,
     pub shares: HashMap<ShareKey, u64>,
     pub counts: HashMap<CountKey, u64>,
+    pub readings: HashMap<ReadingKey, ReadingTally>,
 }
 
 impl Summary {
@@ -88,6 +90,9 @@ impl Summary {
             };
             self.transfers.entry(transfer.key).or_default().merge(&one);
         }
+        for reading in batch.readings.iter().filter(|reading| takes(reading.time)) {
+            self.readings.entry(reading.key).or_default().merge(&ReadingTally::of(reading.value));
+        }
         add_up(&mut self.replays, batch.replays.iter().filter(|row| takes(row.time)).map(|row| (row.key, 1)));
         add_up(&mut self.samples, batch.samples.iter().filter(|row| takes(row.time)).map(|row| (row.key, row.count)));
         add_up(&mut self.shares, batch.shares.iter().filter(|row| takes(row.time)).map(|row| (row.key, row.count)));
@@ -99,16 +104,6 @@ impl Summary {
         let added = (from <= to).then_some(Span { from, to });
         self.span = Span::around(self.span.into_iter().chain(added));
         added
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        self.span = Span::around(self.span.into_iter().chain(other.span));
-        other.kernels.iter().for_each(|(key, tally)| self.kernels.entry(*key).or_default().merge(tally));
-        other.transfers.iter().for_each(|(key, tally)| self.transfers.entry(*key).or_default().merge(tally));
-        add_up(&mut self.replays, other.replays.iter().map(|(key, count)| (*key, *count)));
-        add_up(&mut self.samples, other.samples.iter().map(|(key, count)| (*key, *count)));
-        add_up(&mut self.shares, other.shares.iter().map(|(key, count)| (*key, *count)));
-        add_up(&mut self.counts, other.counts.iter().map(|(key, count)| (*key, *count)));
     }
 }
 

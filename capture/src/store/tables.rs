@@ -60,6 +60,12 @@ table!(13: (TransferKey, TransferTally), |row| {
     6 Plain row.1.count, 7 Plain row.1.bytes, 8 Plain row.1.timed, 9 Plain row.1.duration,
 });
 
+table!(14: Reading, |row| { 1 Plain row.key.process, 2 Plain row.key.device, 3 Plain row.key.metric, 4 Delta row.time, 5 Plain row.value, });
+table!(15: (ReadingKey, ReadingTally), |row| {
+    1 Plain row.0.process, 2 Plain row.0.device, 3 Plain row.0.metric, 4 Plain row.1.count, 5 Plain row.1.sum,
+    6 Plain row.1.min, 7 Plain row.1.max,
+});
+
 /// One bucket of the durations in a row of table 10.
 #[derive(Clone, Default)]
 struct Bucket {
@@ -79,6 +85,7 @@ pub fn encode_batch(batch: &Batch) -> Vec<u8> {
     write_table(&mut out, &batch.shares);
     write_table(&mut out, &batch.drains);
     write_table(&mut out, &batch.counts);
+    write_table(&mut out, &batch.readings);
     out
 }
 
@@ -93,6 +100,7 @@ pub fn decode_batch(content: &[u8]) -> Result<Batch, Malformed> {
         shares: read_table(content)?,
         drains: read_table(content)?,
         counts: read_table(content)?,
+        readings: read_table(content)?,
     };
     let highest_key = batch.launches.iter().map(|row| row.key).chain(batch.kernels.iter().map(|row| row.key)).max();
     if highest_key.is_some_and(|key| key as usize >= batch.keys.len()) {
@@ -112,6 +120,7 @@ pub fn encode_summary(summary: &Summary) -> Vec<u8> {
     write_table(&mut out, &kernels);
     write_table(&mut out, &sorted(&summary.replays, |key, count| (key, count)));
     write_table(&mut out, &sorted(&summary.transfers, |key, tally| (key, tally)));
+    write_table(&mut out, &sorted(&summary.readings, |key, tally| (key, tally)));
     write_table(&mut out, &sorted(&summary.samples, |key, count| Sample { key, time: 0, count }));
     write_table(&mut out, &sorted(&summary.shares, |key, count| Share { key, time: 0, count }));
     write_table(&mut out, &sorted(&summary.counts, |key, amount| Count { key, time: 0, amount }));
@@ -128,12 +137,14 @@ pub fn merge_summary(summary: &mut Summary, content: &[u8], span: Span) -> Resul
     }
     let replays: Vec<(ReplayKey, u64)> = read_table(content)?;
     let transfers: Vec<(TransferKey, TransferTally)> = read_table(content)?;
+    let readings: Vec<(ReadingKey, ReadingTally)> = read_table(content)?;
     let (samples, shares, counts): (Vec<Sample>, Vec<Share>, Vec<Count>) =
         (read_table(content)?, read_table(content)?, read_table(content)?);
 
     summary.span = Span::around(summary.span.into_iter().chain([span]));
     kernels.iter().for_each(|(key, tally)| summary.kernels.entry(*key).or_default().merge(tally));
     transfers.iter().for_each(|(key, tally)| summary.transfers.entry(*key).or_default().merge(tally));
+    readings.iter().for_each(|(key, tally)| summary.readings.entry(*key).or_default().merge(tally));
     add_up(&mut summary.replays, replays);
     add_up(&mut summary.samples, samples.iter().map(|row| (row.key, row.count)));
     add_up(&mut summary.shares, shares.iter().map(|row| (row.key, row.count)));

@@ -129,8 +129,15 @@ impl Dictionary {
                 self.is_traced = true;
             }
             Definition::Device { ordinal, name, uuid, attributes } => {
-                let device = Device { name, uuid, attributes: attributes.into_iter().collect() };
+                let device = Device { name, uuid, attributes: attributes.into_iter().collect(), metrics_missing: None };
                 update(&|process| _ = process.devices.insert(ordinal, device.clone()));
+                if let Some(uuid) = device.uuid {
+                    let driver = services.catalog.lock().definitions.processes[&self.process]
+                        .facts
+                        .get("driver_path")
+                        .map(PathBuf::from);
+                    services.monitor.watch(uuid, self.process, ordinal, driver);
+                }
             }
             Definition::Text(text) => {
                 return Meaning::Text(Name { id: services.catalog.lock().text(&text), hash: xxh3_64(text.as_bytes()) });

@@ -15,6 +15,7 @@ use self::ingest::Ingest;
 use crate::batcher::Batcher;
 use crate::catalog::SharedCatalog;
 use crate::enrich::Enricher;
+use crate::monitor::Monitor;
 
 /// A process that has closed our socket but still beats has not ended.
 const SILENCE: Duration = Duration::from_millis(400);
@@ -23,6 +24,7 @@ const SILENCE: Duration = Duration::from_millis(400);
 pub struct Services {
     pub catalog: SharedCatalog,
     pub enricher: Enricher,
+    pub monitor: Monitor,
     pub batcher: Batcher,
 }
 
@@ -104,5 +106,6 @@ impl Engine {
     pub fn detach(&mut self, services: &mut Services) {
         self.ingest.end_pass(&self.dictionary, services, true);
         services.catalog.lock().process_left(self.process);
+        services.monitor.leave(self.process);
     }
 }

@@ -130,7 +130,8 @@ fn parse_call(entry: &Value) -> Result<CallFault, String> {
     let fault = CallFault::deserialize(entry).map_err(|error| format!("fault {entry}: {error}"))?;
     match crate::cupti::address_of(&fault.call) {
         Some(_) => Ok(fault),
-        None => Err(format!("fault {entry} names an unknown CUPTI function")),
+        None if crate::nvml::FUNCTIONS.contains(&fault.call.as_str()) => Ok(fault),
+        None => Err(format!("fault {entry} names an unknown CUPTI or NVML function")),
     }
 }
 

@@ -15,6 +15,7 @@ mod driver;
 mod fault;
 mod ffi;
 mod model;
+mod nvml;
 mod process;
 mod profile;
 mod release;

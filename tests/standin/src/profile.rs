@@ -20,6 +20,7 @@ pub struct Profile {
     pub device: Device,
     pub device_count: usize,
     pub kernels: BTreeMap<String, KernelProfile>,
+    pub nvml: crate::nvml::Readings,
     pub faults: Faults,
     /// The file could not be used, so the driver refuses to start.
     #[serde(skip)]
@@ -33,6 +34,7 @@ impl Default for Profile {
             device: Device::default(),
             device_count: 1,
             kernels: BTreeMap::new(),
+            nvml: Default::default(),
             faults: Faults::default(),
             is_broken: false,
         }
@@ -157,7 +159,8 @@ impl TryFrom<String> for Offset {
 
 impl Profile {
     fn read(path: &Path) -> Result<Self, Box<dyn std::error::Error>> {
-        let profile: Self = serde_json::from_slice(&std::fs::read(path)?)?;
+        let text = std::fs::read(path)?;
+        let profile: Self = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?;
         if profile.device_count > MAX_DEVICES {
             return Err(
                 format!("device_count is {}, and at most {MAX_DEVICES} are supported", profile.device_count).into()

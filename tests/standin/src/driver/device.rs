@@ -90,9 +90,7 @@ driver_api! {
     }
 
     fn cuDeviceGetUuid 482 | cuDeviceGetUuid_v2 647 (uuid: Ptr<[u8; 16]>, device: i32) {
-        let mut bytes = *b"stand-in device\0";
-        bytes[15] = check_device(device)? as u8;
-        uuid.set(bytes)
+        uuid.set(uuid_of(check_device(device)?))
     }
 
     fn cuDeviceGetPCIBusId 332 (address: Ptr<u8>, capacity: i32, device: i32) {
@@ -113,4 +111,10 @@ driver_api! {
     fn cuDeviceGetDefaultMemPool 606 | cuDeviceGetMemPool 610 (pool: Ptr<Handle>, device: i32) {
         pool.set(Handle(0x9001_0000 + check_device(device)? as usize * 16))
     }
+}
+
+pub fn uuid_of(device: u32) -> [u8; 16] {
+    let mut bytes = *b"stand-in device\0";
+    bytes[15] = device as u8;
+    bytes
 }

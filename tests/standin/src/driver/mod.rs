@@ -24,6 +24,7 @@ use crate::process::{Inside, THREAD, is_driver_gone, is_forked_after_init, now};
 use crate::profile::faults;
 use crate::status::{Cuda, CudaError, violation};
 
+pub use device::uuid_of;
 pub use init::is_initialized;
 
 /// Declares exported functions: `fn name id | alias id (arguments) { body }`, with CUPTI's callback ids. A body

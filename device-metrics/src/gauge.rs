@@ -1,0 +1,132 @@
+//! Reads one GPU. Rates need two readings, so the first has none.
+
+use std::time::{Duration, Instant};
+
+use capture::Metric;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter, TemperatureSensor};
+use nvml_wrapper::enums::gpm::GpmMetricId;
+use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
+use nvml_wrapper::{Device, Nvml};
+
+use crate::nvlink;
+
+const MEGA: u64 = 1_000_000;
+const PERCENT: f64 = Metric::WHOLE as f64 / 100.0;
+const MEBIBYTE: f64 = (1 << 20) as f64;
+/// NVML asks for more than 100 ms between the two samples of a GPM reading.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(110);
+
+const THROTTLES: [(Metric, ThrottleReasons); 4] = [
+    (Metric::THROTTLED_BY_POWER_CAP, ThrottleReasons::SW_POWER_CAP),
+    (Metric::THROTTLED_BY_HEAT, ThrottleReasons::SW_THERMAL_SLOWDOWN.union(ThrottleReasons::HW_THERMAL_SLOWDOWN)),
+    (Metric::THROTTLED_BY_HARDWARE, ThrottleReasons::HW_SLOWDOWN.union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN)),
+    (Metric::THROTTLED_BY_SETTING, ThrottleReasons::APPLICATIONS_CLOCKS_SETTING.union(ThrottleReasons::SYNC_BOOST)),
+];
+const GPM: [(Metric, GpmMetricId, f64); 6] = [
+    (Metric::SM_ACTIVE, GpmMetricId::SmUtil, PERCENT),
+    (Metric::SM_OCCUPANCY, GpmMetricId::SmOccupancy, PERCENT),
+    (Metric::TENSOR_ACTIVE, GpmMetricId::AnyTensorUtil, PERCENT),
+    (Metric::DRAM_BANDWIDTH, GpmMetricId::DramBwUtil, PERCENT),
+    (Metric::PCIE_SENT, GpmMetricId::PcieTxPerSec, MEBIBYTE),
+    (Metric::PCIE_RECEIVED, GpmMetricId::PcieRxPerSec, MEBIBYTE),
+];
+
+pub struct Gauge<'nvml> {
+    device: Device<'nvml>,
+    has_gpm: bool,
+    earlier: Option<Counters<'nvml>>,
+}
+
+struct Counters<'nvml> {
+    at: Instant,
+    gpm: Option<GpmSample<'nvml>>,
+    nvlink: Option<[u64; 2]>,
+}
+
+impl<'nvml> Gauge<'nvml> {
+    /// By UUID, because a CUDA ordinal is no NVML index. CUDA spells a MIG instance's like a GPU's; NVML does not.
+    pub fn find(nvml: &'nvml Nvml, uuid: &str) -> Option<Self> {
+        let device =
+            nvml.device_by_uuid(uuid).or_else(|_| nvml.device_by_uuid(uuid.replacen("GPU-", "MIG-", 1))).ok()?;
+        Some(Self { has_gpm: device.gpm_support().unwrap_or(false), device, earlier: None })
+    }
+
+    pub fn read(&mut self) -> Vec<(Metric, u64)> {
+        let device = &self.device;
+        let (busy, memory, throttles) =
+            (device.utilization_rates().ok(), device.memory_info().ok(), device.current_throttle_reasons().ok());
+        let sm_clock = device.clock_info(Clock::SM).ok().map(|megahertz| u64::from(megahertz) * MEGA);
+        let is_idle = busy.as_ref().is_some_and(|busy| busy.gpu == 0)
+            || throttles.is_some_and(|reasons| reasons.contains(ThrottleReasons::GPU_IDLE));
+        let levels = [
+            (Metric::SM_CLOCK, sm_clock),
+            (Metric::BUSY_SM_CLOCK, sm_clock.filter(|_| !is_idle)),
+            (Metric::MEMORY_CLOCK, device.clock_info(Clock::Memory).ok().map(|megahertz| u64::from(megahertz) * MEGA)),
+            (Metric::POWER, device.power_usage().ok().map(u64::from)),
+            (Metric::POWER_LIMIT, device.enforced_power_limit().ok().map(u64::from)),
+            (Metric::TEMPERATURE, device.temperature(TemperatureSensor::Gpu).ok().map(u64::from)),
+            (Metric::BUSY, busy.map(|busy| u64::from(busy.gpu) * Metric::WHOLE / 100)),
+            (Metric::MEMORY_USED, memory.as_ref().map(|memory| memory.used)),
+            (Metric::MEMORY_TOTAL, memory.map(|memory| memory.total)),
+        ];
+        // An idle GPU's low clock holds nothing back.
+        let throttled = THROTTLES.map(|(metric, causes)| {
+            (
+                metric,
+                throttles.filter(|_| !is_idle).map(|reasons| u64::from(reasons.intersects(causes)) * Metric::WHOLE),
+            )
+        });
+        let mut values: Vec<_> =
+            levels.into_iter().chain(throttled).filter_map(|(metric, value)| Some((metric, value?))).collect();
+        if self.earlier.as_ref().is_none_or(|earlier| earlier.at.elapsed() >= SHORTEST_INTERVAL) {
+            self.add_rates(&mut values);
+        }
+        values
+    }
+
+    fn add_rates(&mut self, values: &mut Vec<(Metric, u64)>) {
+        let device = &self.device;
+        let now = Counters {
+            gpm: self.has_gpm.then(|| device.gpm_sample().ok()).flatten(),
+            nvlink: nvlink::transferred_bytes(device),
+            at: Instant::now(),
+        };
+        if let Some(earlier) = &self.earlier {
+            if let Some((first, second)) = earlier.gpm.as_ref().zip(now.gpm.as_ref()) {
+                let results =
+                    gpm_metrics_get(device.nvml(), first, second, &GPM.map(|(_, id, _)| id)).unwrap_or_default();
+                let read = GPM
+                    .iter()
+                    .zip(results)
+                    .filter_map(|(&(metric, _, unit), result)| Some((metric, result.ok()?.value * unit)));
+                values.extend(
+                    read.filter(|(_, value)| value.is_finite() && *value >= 0.0)
+                        .map(|(metric, value)| (metric, value.round() as u64)),
+                );
+            }
+            if let Some((before, after)) = earlier.nvlink.zip(now.nvlink) {
+                let rate = |index: usize| {
+                    Some((after[index].checked_sub(before[index])? as f64 / (now.at - earlier.at).as_secs_f64()) as u64)
+                };
+                values.extend(
+                    [Metric::NVLINK_SENT, Metric::NVLINK_RECEIVED]
+                        .into_iter()
+                        .zip([0, 1])
+                        .filter_map(|(metric, index)| Some((metric, rate(index)?))),
+                );
+            }
+        }
+        // Each of these watches the link for 20 ms, so they only stand in for the counters.
+        if now.gpm.is_none() {
+            for (metric, direction) in
+                [(Metric::PCIE_SENT, PcieUtilCounter::Send), (Metric::PCIE_RECEIVED, PcieUtilCounter::Receive)]
+            {
+                values.extend(
+                    device.pcie_throughput(direction).ok().map(|kilobytes| (metric, u64::from(kilobytes) * 1024)),
+                );
+            }
+        }
+        self.earlier = Some(now);
+    }
+}
