@@ -105,6 +105,9 @@ def main(pping: str) -> None:
         if target_ns is None:
             floors = sorted(run["floor"][case] for run in runs)
             verdict = f"no target; the floor's two best runs differ by {floors[1] - floors[0]:.0f}"
+        elif added < 0:
+            # Threads contend for the stand-in's lock, by an amount that varies from run to run.
+            verdict = f"target {target_ns}: too noisy to tell"
         else:
             verdict = f"target {target_ns}: {'met' if added <= target_ns else 'MISSED'}"
         print(f"  {label}: {added:+.0f} ns ({verdict}); pping {ours:.0f}, floor {floor:.0f}, no profiler {none:.0f}")
