@@ -1,0 +1,188 @@
+//! What an opcode does: its pipe, its arithmetic and its memory traffic.
+
+mod pipes;
+mod tensor;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// The unit of an SM that carries out an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Pipe {
+    /// FP32 arithmetic and integer multiplication.
+    Fma,
+    /// Integer addition, logic, comparisons and moves.
+    Alu,
+    Fp16,
+    Fp64,
+    Tensor,
+    /// Transcendental functions, conversions and bit counts.
+    Special,
+    /// Loads, stores, atomics and shuffles.
+    LoadStore,
+    /// Copies by the tensor memory accelerator.
+    BulkCopy,
+    Texture,
+    /// Work done once for the whole warp.
+    Uniform,
+    /// Branches, barriers, constants and special registers.
+    Control,
+    Unknown,
+}
+
+/// The type of an operation's inputs, and whether tensor cores do it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Precision {
+    Fp64,
+    Fp32,
+    /// FP16 and BF16 off the tensor cores.
+    Fp16,
+    TensorFp64,
+    TensorTf32,
+    TensorFp16,
+    TensorBf16,
+    /// FP8, and narrower types that run at its rate.
+    TensorFp8,
+    TensorFp4,
+    TensorInt8,
+    TensorInt4,
+    TensorBinary,
+}
+
+impl Precision {
+    pub fn is_tensor(self) -> bool {
+        !matches!(self, Self::Fp64 | Self::Fp32 | Self::Fp16)
+    }
+
+    pub fn is_floating_point(self) -> bool {
+        !matches!(self, Self::TensorInt8 | Self::TensorInt4 | Self::TensorBinary)
+    }
+
+    pub fn pipe(self) -> Pipe {
+        match self {
+            Self::Fp64 => Pipe::Fp64,
+            Self::Fp32 => Pipe::Fma,
+            Self::Fp16 => Pipe::Fp16,
+            _ => Pipe::Tensor,
+        }
+    }
+
+    /// The size of one input.
+    pub(crate) fn bytes(self) -> f64 {
+        match self {
+            Self::Fp64 | Self::TensorFp64 => 8.0,
+            Self::Fp32 | Self::TensorTf32 => 4.0,
+            Self::Fp16 | Self::TensorFp16 | Self::TensorBf16 => 2.0,
+            Self::TensorFp8 | Self::TensorInt8 => 1.0,
+            Self::TensorFp4 | Self::TensorInt4 => 0.5,
+            Self::TensorBinary => 0.125,
+        }
+    }
+}
+
+/// Operations or bytes of one issued instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    None,
+    PerLane(u32),
+    PerWarp(u32),
+    /// The size is in a descriptor or a register, not in the opcode.
+    Hidden,
+}
+
+/// The memory that an instruction reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    /// Global, shared or local, by the address.
+    Generic,
+    Shared,
+    Local,
+}
+
+/// What one opcode does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operation {
+    pub pipe: Pipe,
+    /// Of `operations`. Integer tensor work is told apart by [`Precision::is_floating_point`].
+    pub precision: Option<Precision>,
+    /// A multiply-add counts as two. A sparse multiplication counts the products it computes: half of its shape.
+    pub operations: Amount,
+    /// FP16 accumulators or block scaling, which GeForce cards do not slow down.
+    pub always_full_rate: bool,
+    pub space: Option<Space>,
+    /// Loaded or stored in `space`. Atomics have none.
+    pub bytes: Amount,
+}
+
+impl Operation {
+    /// The bytes that can be asked of global memory.
+    pub fn global_bytes(&self) -> Amount {
+        if matches!(self.space, Some(Space::Global | Space::Generic)) { self.bytes } else { Amount::None }
+    }
+
+    pub(crate) fn on(pipe: Pipe) -> Self {
+        let none = Amount::None;
+        Self { pipe, precision: None, operations: none, always_full_rate: false, space: None, bytes: none }
+    }
+
+    fn computing(precision: Precision, operations: Amount) -> Self {
+        Self { precision: Some(precision), operations, ..Self::on(precision.pipe()) }
+    }
+
+    fn moving(pipe: Pipe, space: Space, bytes: Amount) -> Self {
+        Self { space: Some(space), bytes, ..Self::on(pipe) }
+    }
+}
+
+/// Classifies an opcode with its modifiers, such as `LDG.E.128`, in a cubin for `architecture` (90 for sm_90).
+/// What is not recognised has [`Pipe::Unknown`].
+pub fn classify(opcode: &str, architecture: u32) -> Operation {
+    let mut parts = opcode.split('.');
+    let mnemonic = parts.next().unwrap_or_default();
+    let modifiers: Vec<&str> = parts.collect();
+    let arithmetic = |precision, count| Operation::computing(precision, Amount::PerLane(count));
+    let access = |space| Operation::moving(Pipe::LoadStore, space, Amount::PerLane(width(&modifiers)));
+    match mnemonic {
+        "FADD" | "FADD32I" | "FMUL" | "FMUL32I" | "FHADD" => arithmetic(Precision::Fp32, 1),
+        "FFMA" | "FFMA32I" | "FHFMA" | "FADD2" | "FMUL2" => arithmetic(Precision::Fp32, 2),
+        "FFMA2" => arithmetic(Precision::Fp32, 4),
+        "DADD" | "DMUL" => arithmetic(Precision::Fp64, 1),
+        "DFMA" => arithmetic(Precision::Fp64, 2),
+        // This is how the compiler widens a half.
+        "HADD2" if modifiers.contains(&"F32") => Operation::on(Pipe::Fp16),
+        "HADD2" | "HADD2_32I" | "HMUL2" | "HMUL2_32I" => arithmetic(Precision::Fp16, 2),
+        "HFMA2" | "HFMA2_32I" => arithmetic(Precision::Fp16, 4),
+        "LDG" | "STG" | "LDGSTS" | "LDGMC" => access(Space::Global),
+        "LD" | "ST" => access(Space::Generic),
+        "LDS" | "STS" | "STAS" => access(Space::Shared),
+        "LDL" | "STL" => access(Space::Local),
+        "LDSM" | "STSM" => {
+            let matrices = modifiers.last().and_then(|last| last.parse().ok()).filter(|&count: &u32| count <= 4);
+            Operation::moving(Pipe::LoadStore, Space::Shared, Amount::PerLane(4 * matrices.unwrap_or(1)))
+        }
+        "UBLKCP" if modifiers.starts_with(&["S", "S"]) => {
+            Operation::moving(Pipe::BulkCopy, Space::Shared, Amount::Hidden)
+        }
+        "UTMALDG" | "UTMASTG" | "UTMAREDG" | "UBLKCP" | "UBLKRED" => {
+            Operation::moving(Pipe::BulkCopy, Space::Global, Amount::Hidden)
+        }
+        _ => {
+            tensor::classify(mnemonic, &modifiers).unwrap_or_else(|| Operation::on(pipes::pipe(mnemonic, architecture)))
+        }
+    }
+}
+
+fn width(modifiers: &[&str]) -> u32 {
+    let named = modifiers.iter().find_map(|&modifier| match modifier {
+        "U8" | "S8" => Some(1),
+        "U16" | "S16" => Some(2),
+        "64" => Some(8),
+        "128" => Some(16),
+        "256" => Some(32),
+        _ => None,
+    });
+    named.unwrap_or(4)
+}

@@ -1,0 +1,139 @@
+//! The roofline as the report shows it.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::opcode::{Pipe, Precision};
+
+/// What limits a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    /// DRAM, a cache or shared memory is saturated.
+    Memory,
+    /// The issue slots or an arithmetic pipe are saturated.
+    Compute,
+    /// Nothing is saturated: too few warps are ready to run.
+    Latency,
+}
+
+/// An estimated count for one launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Count {
+    pub value: u64,
+    /// Meant to hold the truth at least nine times in ten.
+    pub range: [u64; 2],
+}
+
+/// An estimated rate or share.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Estimate {
+    pub value: f64,
+    /// Meant to hold the truth at least nine times in ten.
+    pub range: [f64; 2],
+}
+
+/// The arithmetic of one precision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Operations {
+    pub precision: Precision,
+    pub pipe: Pipe,
+    /// For one launch. Null where the code hides the size of its matrix instructions.
+    pub count: Option<Count>,
+}
+
+/// The work over the measured time. A figure is null where its work or its roof is unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Achieved {
+    /// The mean time of a launch.
+    pub time_ns: f64,
+    pub flops_per_second: Option<Estimate>,
+    /// Requested bytes: caches can serve more than DRAM does.
+    pub bytes_per_second: Option<Estimate>,
+    /// The busiest arithmetic pipe's share of its peak, each precision against its own.
+    pub compute_roof_share: Option<Estimate>,
+    /// Requested bytes over DRAM's peak, and 1 where caches serve more than that.
+    pub memory_roof_share: Option<Estimate>,
+    /// The share of the roof that applies: the verdict's, or the nearer one for a kernel bound by latency.
+    pub roof_share: Option<Estimate>,
+}
+
+/// The samples that arrived against those that the launches' time should give.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Coverage {
+    pub samples: u64,
+    /// Time x clock x SMs with a block / period.
+    pub expected_samples: u64,
+    /// Samples over expected samples.
+    pub ratio: f64,
+    /// Fewer arrived than the launches' start, their tails and the clock explain: samples were lost, or some SMs
+    /// finished long before others.
+    pub samples_missing: bool,
+}
+
+/// A kernel's work and limit, estimated from PC samples. Counts are means for one launch.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Roofline {
+    /// Floating-point operations. Null where the code hides the size of its matrix instructions.
+    pub flops: Option<u64>,
+    /// Meant to hold the truth at least nine times in ten.
+    pub flops_range: Option<[u64; 2]>,
+    /// The low end for the instructions of known size alone.
+    pub flops_at_least: u64,
+    /// Bytes that threads ask of global memory, atomics apart. Null where bulk copies hide their size.
+    pub bytes: Option<u64>,
+    /// Meant to hold the truth at least nine times in ten.
+    pub bytes_range: Option<[u64; 2]>,
+    /// The low end for the instructions of known size alone.
+    pub bytes_at_least: u64,
+    /// FLOPs for each requested byte.
+    pub intensity: Option<f64>,
+    /// Null only where a hidden size would decide it.
+    pub bound: Option<Bound>,
+    /// The evidence for `bound`.
+    pub bound_reason: String,
+    /// How the counts were estimated.
+    pub method: String,
+    /// `flops` by precision and pipe, largest first.
+    pub flops_by_precision: Vec<Operations>,
+    /// Integer work on the tensor cores, which `flops` leaves out.
+    pub other_operations: Vec<Operations>,
+    /// Instructions issued, counted once for each warp.
+    pub warp_instructions: Count,
+    /// Each pipe's share of the issued instructions.
+    pub instruction_mix: BTreeMap<Pipe, f64>,
+    /// Opcodes that ran and are not understood, with their shares of the issued instructions. They add no work.
+    pub unknown_opcodes: BTreeMap<String, f64>,
+    /// Null when the launches were not timed.
+    pub achieved: Option<Achieved>,
+    /// The share of cycles in which a scheduler with warps issued. Null without `_not_issued` counts.
+    pub issue_slot_use: Option<f64>,
+    /// The samples of issuing warps that the estimate rests on.
+    pub selected_samples: u64,
+    /// Null when the launches were not timed or the clock is unknown.
+    pub coverage: Option<Coverage>,
+}
+
+pub(crate) fn intensity(flops: Option<u64>, bytes: Option<u64>) -> Option<f64> {
+    Some(flops? as f64 / bytes.filter(|&bytes| bytes > 0)? as f64)
+}
+
+/// Hidden counts come first: they are the matrix instructions.
+pub(crate) fn sort_largest_first(operations: &mut [Operations]) {
+    operations.sort_by_key(|entry| std::cmp::Reverse(entry.count.map_or(u64::MAX, |count| count.value)));
+}
+
+impl Achieved {
+    /// Fills in `roof_share`.
+    pub(crate) fn against_roof_of(self, bound: Option<Bound>) -> Self {
+        let (compute, memory) = (self.compute_roof_share, self.memory_roof_share);
+        let roof_share = bound.and_then(|bound| match bound {
+            Bound::Compute => compute,
+            Bound::Memory => memory,
+            Bound::Latency => Some(if compute?.value > memory?.value { compute? } else { memory? }),
+        });
+        Self { roof_share, ..self }
+    }
+}

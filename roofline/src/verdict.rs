@@ -1,0 +1,140 @@
+//! Memory, compute or latency. As in Nsight Compute, loads are shares of the whole device over the whole launch, and
+//! the memory side includes the caches and shared memory.
+
+use crate::input::{Device, Observation, SCHEDULERS, WARP_SIZE, positive};
+use crate::interval::Interval;
+use crate::opcode::{Amount, Operation, Pipe};
+use crate::peaks::{L1_BYTES_PER_CYCLE, Peaks, peaks};
+use crate::result::Bound;
+use crate::samples::Samples;
+use crate::scale::Residency;
+use crate::work::{Work, per_warp};
+
+/// A unit that is busy less than half the time limits nothing.
+const BUSY: f64 = 0.5;
+/// A pipe this busy is the limit whatever else the warps wait for.
+const SATURATED: f64 = 0.65;
+/// DRAM delivers no more than this of its peak.
+const DRAM_EFFICIENCY: f64 = 0.9;
+
+const GLOBAL_WAITS: [&str; 1] = ["long_scoreboard"];
+const FULL_QUEUES: [&str; 4] = ["lg_throttle", "mio_throttle", "tex_throttle", "drain"];
+/// A warp at a barrier waits for whatever the others wait for.
+const BORROWED_WAITS: [&str; 2] = ["barrier", "sleeping"];
+
+/// How busy each side is, from 0 to 1.
+pub(crate) struct Loads {
+    /// The busiest of the issue slots and the arithmetic pipes, and its name.
+    compute: (f64, &'static str),
+    /// The strongest sign of a saturated memory system, and its wording.
+    memory: (f64, &'static str),
+    /// Waits on memory over all waits that have a cause of their own.
+    memory_waits: f64,
+    /// The same for the waits that reach past shared memory.
+    global_waits: f64,
+    hidden_operations: bool,
+    hidden_bytes: bool,
+}
+
+impl Loads {
+    pub fn new(observation: &Observation, samples: &Samples, residency: &Residency, work: &Work) -> Self {
+        let device = observation.device;
+        let sampled_cycles = samples.total * observation.period_cycles as f64;
+        let device_rate = observation.clock_hz().and_then(|hz| positive(hz * f64::from(device.sm_count)));
+        let timed_cycles = observation.seconds().zip(device_rate).map(|(seconds, rate)| seconds * rate);
+        let cycles = timed_cycles.unwrap_or(sampled_cycles / residency.sm_share);
+
+        let per_cycle = peaks(&Device { sm_count: 1, sm_clock_hz: 1, ..device.clone() });
+        let busy = |of: &dyn Fn(&Operation) -> f64| work.total(|it, _| Interval::exactly(of(it))).mid / cycles;
+        let pipe = |pipe: Pipe| busy(&|it| if it.pipe == pipe { pipe_cycles(it, &per_cycle) } else { 0.0 });
+        let tensor = work
+            .operations(|it| per_cycle.for_operation(it).filter(|_| it.pipe == Pipe::Tensor).map_or(0.0, f64::recip));
+        let compute = largest([
+            (busy(&|_| 1.0 / f64::from(SCHEDULERS)), "issue slots are"),
+            (pipe(Pipe::Fma), "FP32 pipe is"),
+            (pipe(Pipe::Alu), "integer pipe is"),
+            (pipe(Pipe::Fp16), "FP16 pipe is"),
+            (pipe(Pipe::Fp64), "FP64 pipe is"),
+            (pipe(Pipe::Special), "special-function pipe is"),
+            (tensor.map_or(0.0, |busy| busy.mid / cycles), "tensor cores are"),
+        ]);
+
+        // The short scoreboard also covers special functions and special registers.
+        let shared = busy(&|it| f64::from(it.pipe == Pipe::LoadStore && it.global_bytes() == Amount::None));
+        let shared_share = shared / (shared + busy(&|it| f64::from(it.pipe == Pipe::Special))).max(f64::MIN_POSITIVE);
+        let queues = samples.of(&FULL_QUEUES);
+        let global = samples.of(&GLOBAL_WAITS) + queues;
+        let waiting = global + shared_share * samples.of(&["short_scoreboard"]);
+        let waits = (samples.total - samples.eligible() - samples.of(&BORROWED_WAITS)).max(1.0);
+        let unborrowed = samples.total - samples.of(&BORROWED_WAITS);
+
+        let bytes = work.bytes();
+        let seconds = observation.seconds().or(device_rate.map(|rate| cycles / rate));
+        let dram = seconds.zip(peaks(device).dram_bytes_per_second).map(|(seconds, rate)| seconds * rate);
+        let requested = dram.map_or(0.0, |dram| bytes.unwrap_or_else(|| work.visible_bytes()).mid / dram);
+        let active = (sampled_cycles / cycles).min(residency.sm_share);
+        let slots = positive(f64::from(device.max_warps_per_sm)).map_or(0.0, |slots| residency.mean_warps / slots);
+        let memory = largest([
+            (requested.min(DRAM_EFFICIENCY), "requests come to at least {} of DRAM's bandwidth"),
+            (pipe(Pipe::LoadStore), "the L1 is at least {} busy"),
+            (active * queues / unborrowed, "warps find a memory queue full {} of the time"),
+            // A device has about the warps that it takes to saturate its memory, however few bytes each asks for.
+            (active * slots * waiting / unborrowed, "{} of the device's warp slots wait on memory"),
+        ]);
+        Self {
+            compute,
+            memory,
+            memory_waits: waiting / waits,
+            global_waits: global / unborrowed,
+            hidden_operations: tensor.is_none(),
+            hidden_bytes: bytes.is_none(),
+        }
+    }
+
+    /// The bound and a sentence of evidence.
+    pub fn verdict(&self) -> (Option<Bound>, String) {
+        let percent = |share: f64| format!("{:.0}%", 100.0 * share.min(1.0));
+        let (compute, memory) = (self.compute.0, self.memory.0);
+        let pipe = format!("the {} about {} busy", self.compute.1, percent(compute));
+        let waits = format!("{} of the stalls are on memory", percent(self.memory_waits));
+        let sign = self.memory.1.replace("{}", &percent(memory));
+        let waits_on_memory = self.memory_waits >= BUSY;
+        let starved = self.global_waits >= BUSY && memory > compute;
+
+        if compute >= SATURATED && !starved || compute >= BUSY && !waits_on_memory {
+            (Some(Bound::Compute), format!("By the samples, {pipe}."))
+        } else if self.hidden_operations {
+            (None, "The code hides the size of its matrix instructions, and the name gives no tile.".into())
+        } else if waits_on_memory && memory >= BUSY || self.hidden_bytes && memory >= SATURATED {
+            (Some(Bound::Memory), format!("By the samples, {waits} and {sign}."))
+        } else if compute >= BUSY {
+            (Some(Bound::Memory), format!("By the samples, {pipe}, and {waits}."))
+        } else if self.hidden_bytes {
+            (None, format!("By the samples, {pipe}; bulk copies hide whether memory is saturated."))
+        } else {
+            (Some(Bound::Latency), format!("By the samples nothing is saturated: {pipe}, and {waits}."))
+        }
+    }
+}
+
+fn largest<const N: usize>(loads: [(f64, &'static str); N]) -> (f64, &'static str) {
+    loads.into_iter().fold(loads[0], |best, load| if load.0 > best.0 { load } else { best })
+}
+
+/// The SM cycles for which an instruction holds its pipe, however many lanes are active.
+fn pipe_cycles(operation: &Operation, per_cycle: &Peaks) -> f64 {
+    use crate::opcode::Precision::{Fp16, Fp32, Fp64};
+    let warp = f64::from(WARP_SIZE);
+    // A peak counts two operations for each lane, and FP16 has two numbers in each.
+    let lanes = |precision, per_lane: f64| per_cycle.of(precision).map_or(f64::MAX, |rate| rate / per_lane);
+    match operation.pipe {
+        Pipe::Fma => (warp / lanes(Fp32, 2.0)).max(per_warp(operation.operations) / lanes(Fp32, 1.0)),
+        Pipe::Fp16 => warp / lanes(Fp16, 4.0),
+        Pipe::Fp64 => warp / lanes(Fp64, 2.0),
+        Pipe::Alu => warp / 64.0,
+        Pipe::Special => warp / 16.0,
+        // Lanes that read one shared address take one pass together, so the width says nothing there.
+        Pipe::LoadStore => (per_warp(operation.global_bytes()) / L1_BYTES_PER_CYCLE).max(1.0),
+        _ => 0.0,
+    }
+}
