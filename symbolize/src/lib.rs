@@ -21,7 +21,7 @@ mod demangle;
 mod host;
 mod nvdisasm;
 
-pub use cubin::{Cubin, CubinError, Function, Location, function_names};
+pub use cubin::{Cubin, CubinError, Function, Location, Resources, function_names};
 pub use demangle::demangle;
 pub use host::{HostFrame, HostImage, HostSymbolizer};
 pub use nvdisasm::{Instruction, Listing, Nvdisasm, NvdisasmError};

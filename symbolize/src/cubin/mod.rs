@@ -2,12 +2,14 @@
 
 mod container;
 mod lines;
+mod resources;
 mod symbols;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use container::CubinError;
 pub use lines::Location;
+pub use resources::Resources;
 pub use symbols::Function;
 
 use container::Container;
@@ -86,6 +88,19 @@ impl Cubin {
     /// Why the line table could not be read. `None` when it was read, and when the cubin has none.
     pub fn line_table_problem(&self) -> Option<&str> {
         self.lines.problem()
+    }
+}
+
+impl Function {
+    /// The machine code, out of the bytes of the cubin that this function is from. Empty if they end before it.
+    pub fn code<'a>(&self, cubin: &'a [u8]) -> &'a [u8] {
+        let code = || cubin.get(usize::try_from(self.file_offset).ok()?..)?.get(..usize::try_from(self.size).ok()?);
+        code().unwrap_or_default()
+    }
+
+    /// The registers and memory that it needs, out of the bytes of the cubin that this function is from.
+    pub fn resources(&self, cubin: &[u8]) -> Result<Resources, CubinError> {
+        Ok(Resources::read(&Container::open(cubin)?, self))
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Function {
     pub symbol_index: u32,
     /// The place in [`Cubin::functions`](super::Cubin::functions).
     pub(super) position: usize,
+    /// Where the code starts in the file.
+    pub(super) file_offset: u64,
 }
 
 /// Where a symbol starts.
@@ -54,19 +56,26 @@ impl Symbols {
             let Some(members) = by_section.remove(&index.0) else { continue };
             check_length(container.bytes, section.sh_offset(LE).saturating_add(section.sh_size(LE)))?;
             let section_name = container.sections.section_name(LE, section)?;
-            symbols.add_section(section_name.strip_prefix(b".text.").unwrap_or_default(), section.sh_size(LE), members);
+            let name = section_name.strip_prefix(b".text.").unwrap_or_default();
+            symbols.add_section(name, section.sh_offset(LE), section.sh_size(LE), members);
         }
         Ok(symbols)
     }
 
-    fn add_section(&mut self, section_name: &[u8], size: u64, members: Vec<CodeSymbol>) {
+    fn add_section(&mut self, section_name: &[u8], file_offset: u64, size: u64, members: Vec<CodeSymbol>) {
         // Aliases share the start of a section, which is named after the function itself.
         let named = members.iter().filter(|symbol| !symbol.name.is_empty());
         let Some(owner) = named.min_by_key(|symbol| (symbol.offset, symbol.name.as_bytes() != section_name)) else {
             return;
         };
         let position = self.functions.len();
-        self.functions.push(Function { name: owner.name.clone(), size, symbol_index: owner.index, position });
+        self.functions.push(Function {
+            name: owner.name.clone(),
+            size,
+            symbol_index: owner.index,
+            position,
+            file_offset,
+        });
         for symbol in members {
             let start = CodeOffset { function: position, offset: symbol.offset };
             self.by_index.insert(symbol.index, start);
