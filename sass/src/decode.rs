@@ -41,6 +41,10 @@ pub(crate) enum Operation {
     Select,
     Permute,
     Absolute,
+    /// Keeps the low bits, and fills the rest with their sign or with zeros.
+    Extend {
+        signed: bool,
+    },
     Compare(Comparison),
     Elect,
     Broadcast,
@@ -186,6 +190,7 @@ fn operation(opcode: &str) -> Operation {
         "PLOP3" => Operation::PredicateLogic,
         "SEL" => Operation::Select,
         "PRMT" if name == opcode => Operation::Permute,
+        "SGXT" if !has("W") => Operation::Extend { signed: !has("U32") },
         "IABS" => Operation::Absolute,
         "ISETP" => comparison(opcode).map_or(Operation::Other, Operation::Compare),
         "ELECT" => Operation::Elect,

@@ -24,7 +24,8 @@ pub struct Instruction {
     pub only_moves_constant: bool,
     /// The fewest and the most lanes that execute it with a true guard when a warp issues it.
     ///
-    /// Bounds checks count as passed by all lanes. Any other guard that can fail in all lanes makes the fewest 0.
+    /// A bounds check counts as passed by all lanes, except on a jump or exit. Any other guard that can fail in all
+    /// lanes makes the fewest 0.
     pub active_lanes: (u8, u8),
 }
 
@@ -191,6 +192,12 @@ impl Program {
                 self.instructions[at].guard = guard;
                 self.instructions[at].active_lanes = match guard {
                     Guard::Never => (0, 0),
+                    // A jump is as often taken by the lanes that fail the check as by those that pass.
+                    Guard::Bounds
+                        if at == self.nodes[index].last() && self.nodes[index].ending != Ending::FallThrough =>
+                    {
+                        (0, count(present.may))
+                    }
                     Guard::None | Guard::Bounds => (count(present.must).max(1), count(present.may).max(1)),
                     Guard::Uniform | Guard::Lanes => (count(present.must & holds.must), count(present.may & holds.may)),
                 };

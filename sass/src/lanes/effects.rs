@@ -6,6 +6,8 @@ use super::value::{Origin, Value};
 use crate::decode::{Decoded, Operation};
 use crate::operand::{Operand, PREDICATES, Predicate, REGISTERS, Special};
 
+const RESULT_REGISTERS: std::ops::Range<usize> = 4..16;
+
 /// A set of registers, and after them of predicates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Places([u64; (REGISTERS + PREDICATES).div_ceil(64)]);
@@ -58,6 +60,13 @@ pub(super) struct Summary {
 
 impl Summary {
     pub const UNKNOWN: Summary = Summary { written: Places::ALL, arguments: None };
+
+    /// A function elsewhere keeps the calling convention: what the caller still needs is either saved or a result.
+    pub fn external() -> Summary {
+        let mut written = Places::default();
+        RESULT_REGISTERS.for_each(|index| written.insert(index));
+        Summary { written, arguments: None }
+    }
 
     /// Sums up a routine that calls no other, from its instructions in the order of their addresses.
     pub fn of<'a>(instructions: impl Iterator<Item = &'a Decoded>) -> Summary {

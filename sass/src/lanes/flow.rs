@@ -181,7 +181,7 @@ impl<'a> Flow<'a> {
     }
 
     fn summary(&mut self, callee: Option<usize>) -> Option<Summary> {
-        let Some(callee) = callee else { return Some(Summary::UNKNOWN) };
+        let Some(callee) = callee else { return Some(Summary::external()) };
         if let Some(&summary) = self.summaries.get(&callee) {
             return Some(summary);
         }

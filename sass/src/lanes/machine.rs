@@ -247,6 +247,15 @@ impl Machine {
             }
             Permute => self.shapes.exactly([a, b, c], permute),
             Absolute => self.shapes.exactly([a], |[value]| value.cast_signed().unsigned_abs()),
+            Extend { signed } => {
+                let spare = Value::constant(32_u32.checked_sub(b.as_constant()?)?);
+                let raised = self.shapes.shift_left(a, spare);
+                self.shapes.shift_right(
+                    raised.with(raised.base, raised.known, raised.origin | Origin::SIGNED),
+                    spare,
+                    signed,
+                )
+            }
             Broadcast if b.is_uniform() && c.as_constant() == Some(0x1f) => {
                 match (self.shapes.lanes(a), b.as_constant()) {
                     (Some(lanes), Some(lane)) => self.shapes.value(a.known, a.origin, |_| lanes[lane as usize % 32]),

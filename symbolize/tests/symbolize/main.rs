@@ -5,6 +5,7 @@ mod demangling;
 mod host;
 mod lines;
 mod oracle;
+mod resources;
 mod sass;
 mod symbols;
 mod tools;
