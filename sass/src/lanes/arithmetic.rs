@@ -15,6 +15,15 @@ fn agree_above(lanes: &Lanes, count: u8) -> bool {
     lanes.iter().all(|lane| (lane ^ lanes[0]) & !low_bits(count) == 0)
 }
 
+pub(crate) fn shifted_right(value: u32, count: u32, signed: bool) -> u32 {
+    if signed { (value.cast_signed() >> count.min(31)).cast_unsigned() } else { value.checked_shr(count).unwrap_or(0) }
+}
+
+/// Whether the lanes are taken to lie on one side of an overflow. Code that drops high bits on purpose spreads them.
+fn are_close(lanes: &Lanes) -> bool {
+    lanes.iter().all(|lane| lane.wrapping_sub(lanes[0]).cast_signed().unsigned_abs() < 1 << 20)
+}
+
 fn lanes_where(holds: impl Fn(usize) -> bool) -> u32 {
     (0..32).fold(0, |lanes, lane| lanes | u32::from(holds(lane)) << lane)
 }
@@ -64,20 +73,16 @@ impl Shapes {
     }
 
     pub fn shift_right(&mut self, a: Value, count: Value, signed: bool) -> Value {
-        let shift = |value: u32, count: u32, signed: bool| match signed {
-            true => (value.cast_signed() >> count.min(31)).cast_unsigned(),
-            false => value.checked_shr(count).unwrap_or(0),
-        };
         let Some(bits) = count.as_constant().filter(|&bits| bits < 32 && !a.is_exact()) else {
-            return self.exactly([a, count], |[value, count]| shift(value, count, signed));
+            return self.exactly([a, count], |[value, count]| shifted_right(value, count, signed));
         };
         if bits == 31 && a.has_shape() && !a.origin.has(Origin::SIGNED) {
             return Value::constant(0);
         }
         match self.lanes(a) {
             // Lanes below lane 0 are small negative numbers here, whatever the sign of the whole.
-            Some(x) if bits as u8 <= a.known => {
-                self.value(a.known - bits as u8, a.origin, |lane| shift(x[lane], bits, true))
+            Some(x) if bits as u8 <= a.known && are_close(&x) => {
+                self.value(a.known - bits as u8, a.origin, |lane| shifted_right(x[lane], bits, true))
             }
             Some(x) if agree_above(&x, a.known) => Value::uniform(a.origin),
             _ => opaque(&[a]),

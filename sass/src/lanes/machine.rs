@@ -1,6 +1,6 @@
 //! Runs one instruction on partly known registers.
 
-use super::arithmetic::opaque;
+use super::arithmetic::{opaque, shifted_right};
 use super::mask::{ALL, Mask};
 use super::threads::{Threads, Warps};
 use super::value::{Origin, Shapes, Value};
@@ -247,15 +247,10 @@ impl Machine {
             }
             Permute => self.shapes.exactly([a, b, c], permute),
             Absolute => self.shapes.exactly([a], |[value]| value.cast_signed().unsigned_abs()),
-            Extend { signed } => {
-                let spare = Value::constant(32_u32.checked_sub(b.as_constant()?)?);
-                let raised = self.shapes.shift_left(a, spare);
-                self.shapes.shift_right(
-                    raised.with(raised.base, raised.known, raised.origin | Origin::SIGNED),
-                    spare,
-                    signed,
-                )
-            }
+            Extend { signed } => self.shapes.exactly([a, b], |[value, bits]| {
+                let spare = 32_u32.saturating_sub(bits);
+                shifted_right(value.checked_shl(spare).unwrap_or(0), spare, signed)
+            }),
             Broadcast if b.is_uniform() && c.as_constant() == Some(0x1f) => {
                 match (self.shapes.lanes(a), b.as_constant()) {
                     (Some(lanes), Some(lane)) => self.shapes.value(a.known, a.origin, |_| lanes[lane as usize % 32]),

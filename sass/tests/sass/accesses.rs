@@ -100,6 +100,18 @@ fn tritons_layouts_are_followed_and_waste_nothing() {
 }
 
 #[test]
+fn bits_shifted_out_at_the_top_make_a_pattern_unknown() {
+    let program = assemble(
+        "S2R R0, SR_TID.X
+         IADD3 R1, R0, c[0x0][0x210], RZ
+         SHF.L.U32 R1, R1, 0x1d, RZ
+         SHF.R.U32.HI R1, RZ, 0x1d, R1
+         LDS R2, [R1.X4]",
+    );
+    assert_eq!(program.accesses([32, 1, 1])[0].pattern, None);
+}
+
+#[test]
 fn only_lanes_known_to_run_together_are_evidence_of_waste() {
     let program = assemble(
         "S2R R0, SR_TID.X

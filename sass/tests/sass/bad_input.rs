@@ -52,6 +52,9 @@ const OPCODES: [&str; 16] = [
     "PLOP3.LUT",
 ];
 
+/// A kind of damage, a line, a place in it, and what to put there.
+type Edit = (u8, Index, Index, Index);
+
 fn check_invariants(program: &Program, samples: u64, block: [u32; 3]) {
     let length = program.instructions().len();
     assert!(program.blocks().iter().flat_map(|block| block.instructions.clone()).eq(0..length));
@@ -98,7 +101,7 @@ fn mutated_functions_keep_their_samples() {
     let samples = prop_oneof![0..10_u64, any::<u64>()];
     let size = || prop_oneof![4 => 1..12_u32, 1 => Just(64), 1 => any::<u32>(), 1 => Just(0)];
     let inputs = (any::<Index>(), edits, samples, [size(), size(), size()]);
-    let check = |(kernel, edits, samples, block): (Index, Vec<(u8, Index, Index, Index)>, u64, [u32; 3])| {
+    let check = |(kernel, edits, samples, block): (Index, Vec<Edit>, u64, [u32; 3])| {
         let kernel = kernel.get(&kernels);
         let (mut text, mut labels, mut code) = (kernel.text(), kernel.listing.labels.clone(), kernel.code.clone());
         for (kind, line, place, choice) in edits {

@@ -69,7 +69,11 @@ fn claimed_lanes_and_conflicts_hold_when_the_code_runs() {
     let claims = std::cell::Cell::new(0);
     let check = |(steps, unknown): (Vec<Step>, u32)| {
         // A special register stands for the unknown, since a parameter would make comparisons bounds checks.
-        let start = "S2R R0, SR_TID.X\nS2R R1, SR_LANEID\nS2R R2, SR_SMID\nLEA R3, R2, R0, 0x6\nISETP.EQ.AND P0, PT, RZ, RZ, PT";
+        let start = "S2R R0, SR_TID.X
+                     S2R R1, SR_LANEID
+                     S2R R2, SR_SMID
+                     LEA R3, R2, R0, 0x6
+                     ISETP.EQ.AND P0, PT, RZ, RZ, PT";
         let source =
             format!("{start}\n{}\nLDS R4, [R0.X4]\n@P0 NOP", steps.iter().map(text).collect::<Vec<_>>().join("\n"));
         let program = assemble(&source);

@@ -82,6 +82,11 @@ impl<'a> Container<'a> {
         Ok(Container { header, bytes, sections, symbols })
     }
 
+    /// False for a relocatable object, which the driver cannot run as it is.
+    pub fn is_linked(&self) -> bool {
+        self.header.e_type(LE) != elf::ET_REL
+    }
+
     pub fn architecture(&self) -> Option<u32> {
         let flags = self.header.e_flags(LE).0.to_le_bytes();
         let architecture = flags[usize::from(self.header.e_ident.abi_version >= SECOND_BYTE_ABI)];

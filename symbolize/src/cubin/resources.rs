@@ -11,7 +11,7 @@ const SIZED_RECORD: u8 = 4;
 const FRAME_SIZE: u8 = 0x11;
 const MIN_STACK_SIZE: u8 = 0x12;
 const REGISTER_COUNT: u8 = 0x2f;
-/// From sm_90 on, a kernel's shared section starts with the bytes that the system keeps in every block.
+/// From sm_90 on, a linked kernel's shared section starts with the bytes that the system keeps in every block.
 const RESERVED_SHARED_BYTES: u64 = 1024;
 
 /// The registers and memory of one function.
@@ -31,9 +31,10 @@ impl Resources {
         let info = section(".nv.info").and_then(|section| section.data(LE, container.bytes).ok()).unwrap_or_default();
         let value = |attribute| value_of(info, attribute, function.symbol_index);
         let shared = section(&format!(".nv.shared.{}", function.name)).map_or(0, |section| section.sh_size(LE));
-        let has_reserve = container.symbols.iter().any(|symbol| {
-            container.symbols.symbol_name(LE, symbol).is_ok_and(|name| name.starts_with(b".nv.reservedSmem."))
-        });
+        let has_reserve = container.is_linked()
+            && container.symbols.iter().any(|symbol| {
+                container.symbols.symbol_name(LE, symbol).is_ok_and(|name| name.starts_with(b".nv.reservedSmem."))
+            });
         Resources {
             registers_per_thread: value(REGISTER_COUNT),
             static_shared_bytes: shared.saturating_sub(if has_reserve { RESERVED_SHARED_BYTES } else { 0 }),
