@@ -13,9 +13,11 @@ const BOUNDS: Interval = Interval::new(0.5, 1.0, 1.0);
 const WHOLE_WARPS: Interval = Interval::new(0.25, 1.0, 1.0);
 /// From one lane to all.
 const DIVERGENT: Interval = Interval::new(1.0 / WARP_SIZE as f64, 0.5, 1.0);
-/// Code in which the compiler allows for divergence. Mostly that is a bounds check or a loop over a row; where it is
-/// real, warps split into two or three parts.
-const MAY_DIVERGE: Interval = Interval::new(1.0 / 3.0, 1.0, 1.0);
+/// The fewest lanes where the compiler allows for divergence. Mostly that is a bounds check or a loop over a row;
+/// where it is real, warps split into two or three parts.
+const MAY_DIVERGE: f64 = 1.0 / 3.0;
+/// Where fewer of a branch's warps than this enter such code, its condition does differ between threads.
+const SOME_WARPS_SKIP: f64 = 0.9;
 /// An unknown guard on arithmetic.
 const GUARDED: Interval = Interval::new(0.0, 1.0, 1.0);
 /// The guarded multiplications around a transcendental function rescale denormal numbers, which are rare.
@@ -34,14 +36,18 @@ pub(crate) fn active_shares(
     let blocks = observation.blocks.iter().zip(operations).enumerate();
     blocks
         .map(|(index, (block, operations))| {
-            let region = if regions[index] && !runs.is_unconditional(index) { MAY_DIVERGE } else { ALL };
+            let fewest = match regions[index].filter(|_| !runs.is_unconditional(index)) {
+                None => ALL.low,
+                Some(head) if runs.of(index) < SOME_WARPS_SKIP * runs.of(head) => DIVERGENT.low,
+                Some(_) => MAY_DIVERGE,
+            };
             let guards = Guards::new(block, operations);
             let rescales = block.instructions.iter().any(|it| it.mnemonic() == "MUFU" && it.lanes != Lanes::Divergent);
             let share = |(instruction, operation): (&Instruction, &Operation)| {
                 let whole_warp = matches!(operation.operations, Amount::PerWarp(_) | Amount::Hidden);
                 let share = match instruction.lanes {
                     Lanes::Never => return Interval::default(),
-                    // A matrix instruction takes the whole warp, or one elected lane, whatever the analysis could prove.
+                    // A matrix instruction is done whole, whatever the analysis says of single lanes.
                     Lanes::WholeWarps if whole_warp => return WHOLE_WARPS,
                     _ if whole_warp => return ALL,
                     Lanes::AtMost(lanes) => {
@@ -56,7 +62,7 @@ pub(crate) fn active_shares(
                     Lanes::Unknown => {
                         // A guard and a branch often test the same thing, so their doubts do not multiply.
                         let guard = guards.share(instruction, operation);
-                        Interval { low: guard.low.min(region.low), ..guard }
+                        Interval { low: guard.low.min(fewest), ..guard }
                     }
                 };
                 share * filled
@@ -106,16 +112,19 @@ impl Guards {
     }
 }
 
-/// Marks the blocks that a forward branch can skip on its way to a point where the compiler brings lanes together.
-fn divergent_regions(blocks: &[Block]) -> Vec<bool> {
-    let mut open = 0_usize;
-    let mut skipped_until = 0;
-    let inside = blocks.iter().enumerate().map(|(index, block)| {
-        let inside = open > 0 || index < skipped_until;
-        open = (open + block.count("BSSY")).saturating_sub(block.count("BSYNC"));
-        let joins = successors(block).iter().filter(|&&next| blocks[next].has("WARPSYNC"));
-        skipped_until = joins.copied().fold(skipped_until, usize::max);
-        inside
+/// For each block on the way to a point where the compiler brings lanes together, the block where they may have parted.
+fn divergent_regions(blocks: &[Block]) -> Vec<Option<usize>> {
+    let mut open = Vec::new();
+    // Debug builds have no `BSSY`: they branch straight to a `WARPSYNC`.
+    let (mut branch, mut join) = (0, 0);
+    let heads = blocks.iter().enumerate().map(|(index, block)| {
+        let head = open.last().copied().or((index < join).then_some(branch));
+        open.extend(std::iter::repeat_n(index, block.count("BSSY")));
+        open.truncate(open.len().saturating_sub(block.count("BSYNC")));
+        if let Some(&next) = successors(block).iter().find(|&&next| next > join && blocks[next].has("WARPSYNC")) {
+            (branch, join) = (index, next);
+        }
+        head
     });
-    inside.collect()
+    heads.collect()
 }

@@ -11,6 +11,9 @@ const ROUNDS: usize = 60;
 /// Code can run and get no sample: it is expected to get 3 or more only one time in twenty.
 const UNSEEN_SAMPLES: f64 = 3.0;
 
+/// Picks one end of an interval.
+type End = fn(&Interval) -> f64;
+
 /// Blocks that run equally often.
 struct Group {
     repeats: Repeats,
@@ -83,13 +86,14 @@ impl Runs {
                 by_group[group] = by_group[group] + work(block);
             }
         }
-        let pick = |wanted: &dyn Fn(Repeats) -> bool, end: fn(&Interval) -> f64| -> Vec<(&Group, f64)> {
+        let pick = |wanted: &dyn Fn(Repeats) -> bool, end: End| -> Vec<(&Group, f64)> {
             let all = self.groups.iter().zip(by_group.iter().map(end));
             all.filter(|&(group, work)| work > 0.0 && wanted(group.repeats)).collect()
         };
         let if_all_ran = |groups: Vec<(&Group, f64)>| self.warps * groups.iter().map(|(_, work)| work).sum::<f64>();
         let part = |kind: Repeats, end| pick(&|repeats| repeats == kind, end);
-        let (low, high): (fn(&Interval) -> f64, fn(&Interval) -> f64) = (|work| work.low, |work| work.high);
+        let low: End = |work| work.low;
+        let high: End = |work| work.high;
 
         let mid = self.groups.iter().zip(&by_group).map(|(group, work)| group.runs * work.mid).sum::<f64>();
         let least = if_all_ran(part(Repeats::Once, low)) + self.sampled(&pick(&|kind| kind != Repeats::Once, low)).low;
@@ -136,7 +140,7 @@ fn owned_samples(blocks: &[Block], flow: &Flow, lengths: &[f64]) -> Vec<f64> {
         let mut next = vec![0.0; owned.len()];
         let rate = |group: Option<usize>| group.map_or(0.0, |group| owned[group] / lengths[group]);
         for (index, block) in blocks.iter().enumerate() {
-            let (own, previous) = (flow.group_of[index], flow.group_of[index.saturating_sub(1)]);
+            let (own, previous) = (flow.group_of[index], index.checked_sub(1).and_then(|before| flow.group_of[before]));
             let shares = [(own, rate(own) * (block.instructions.len() - 1) as f64), (previous, rate(previous))];
             let expected = shares[0].1 + shares[1].1;
             let seen = block.stalls.get(SELECTED).map_or(0.0, |&count| count as f64);

@@ -6,8 +6,8 @@ use crate::occupancy::occupancy;
 use crate::result::Coverage;
 use crate::samples::Samples;
 
-/// Issue slots over instructions: replays take slots too, and a scheduler with more warps is sampled more often.
-const INSTRUCTIONS_PER_SLOT: Interval = Interval::new(0.88, 0.97, 1.04);
+/// Busy slots tend to read high: replays take slots too, and a scheduler with more warps is sampled more often.
+const INSTRUCTIONS_PER_SLOT: Interval = Interval::new(0.88, 1.0, 1.05);
 /// Resident warps over those that fit: slots stand empty while blocks start, and while their last warps finish.
 const RESIDENT_SHARE: Interval = Interval::new(0.5, 0.9, 1.02);
 /// An instruction's chance of being sampled falls as more warps are resident, and their number varies over a block's
@@ -20,6 +20,8 @@ const LAUNCH_RAMP_SECONDS: f64 = 2e-6;
 /// The real clock over a measured one, which is polled, and over the rated one, which throttling and boost leave.
 const MEASURED_CLOCK: [f64; 2] = [0.95, 1.05];
 const RATED_CLOCK: [f64; 2] = [0.75, 1.15];
+/// No SM holds more.
+const MOST_WARPS: f64 = 64.0;
 
 /// Warps on an SM that has any, over all launches.
 pub(crate) struct Residency {
@@ -62,9 +64,6 @@ impl Residency {
         }
     }
 }
-
-/// No SM holds more.
-const MOST_WARPS: f64 = 64.0;
 
 /// 1 when the number of SMs is unknown, which leaves the fit of blocks as the only limit on an SM's warps.
 fn busy_sms(observation: &Observation, shape: &Shape) -> f64 {
@@ -120,11 +119,10 @@ fn sampled_instructions(
     };
     // Each sample also tells whether one of the SM's schedulers issued, whatever the number of warps.
     let by_slots = (INSTRUCTIONS_PER_SLOT * (period * issuing * residency.mean_schedulers)).widen(1.0 / issuing);
-    let ceiling = Interval::exactly(by_warps(residency.most_warps)).widen(1.0 / samples.selected());
-    let mid = by_slots.mid.min(ceiling.high);
-    let instructions =
-        Interval::new(by_slots.low.min(ceiling.low.max(by_slots.low * mid / by_slots.mid)), mid, by_slots.high);
-    (instructions, "the busy issue slots")
+    let ceiling = Interval::exactly(by_warps(residency.most_warps)).widen(1.0 / samples.selected()).high;
+    // No more warps are resident than fit.
+    let instructions = by_slots * (ceiling / by_slots.mid).min(1.0);
+    (Interval { high: by_slots.high, ..instructions }, "the busy issue slots")
 }
 
 /// The coverage, and the factor that makes up for it.
@@ -162,13 +160,15 @@ fn coverage(observation: &Observation, samples: &Samples) -> Option<(Coverage, I
 
 /// Joins the count from the sampling rate with the count from the launched warps.
 fn reconcile(sampled: Interval, counted: Interval) -> Interval {
-    let (low, high) = (sampled.low.max(counted.low), sampled.high.min(counted.high));
-    if low > high {
-        // The samples do not cover the launches as assumed. The launched warps do not depend on that.
-        return Interval::new(sampled.low.min(counted.low), counted.mid, sampled.high.max(counted.high));
-    }
     let trust = sampled.variance() / (sampled.variance() + counted.variance());
     let mid = sampled.mid * (counted.mid / sampled.mid).powf(trust);
+    let (low, high) = (sampled.low.max(counted.low), sampled.high.min(counted.high));
+    if low > high {
+        // Too few samples for the launched warps means that some were lost. Too many at the entry need not mean
+        // anything: an SM is nearly empty while its first warps start.
+        let mid = if counted.mid > sampled.mid { counted.mid } else { mid };
+        return Interval::new(sampled.low.min(counted.low), mid, sampled.high.max(counted.high));
+    }
     // Two ranges that barely meet are no reason for confidence: keep at least the error of their weighted mean.
     let joint = Interval::exactly(mid).widen(trust * counted.variance());
     Interval::new(low.min(joint.low), mid, high.max(joint.high))

@@ -3,7 +3,8 @@
 
 use crate::input::{Device, Observation, SCHEDULERS, WARP_SIZE, positive};
 use crate::interval::Interval;
-use crate::opcode::{Amount, Operation, Pipe};
+use crate::opcode::Precision::{Fp16, Fp32, Fp64};
+use crate::opcode::{Amount, Operation, Pipe, Space};
 use crate::peaks::{L1_BYTES_PER_CYCLE, Peaks, peaks};
 use crate::result::Bound;
 use crate::samples::Samples;
@@ -17,8 +18,7 @@ const SATURATED: f64 = 0.65;
 /// DRAM delivers no more than this of its peak.
 const DRAM_EFFICIENCY: f64 = 0.9;
 
-const GLOBAL_WAITS: [&str; 1] = ["long_scoreboard"];
-const FULL_QUEUES: [&str; 4] = ["lg_throttle", "mio_throttle", "tex_throttle", "drain"];
+const FULL_QUEUES: [&str; 3] = ["lg_throttle", "mio_throttle", "drain"];
 /// A warp at a barrier waits for whatever the others wait for.
 const BORROWED_WAITS: [&str; 2] = ["barrier", "sleeping"];
 
@@ -30,8 +30,8 @@ pub(crate) struct Loads {
     memory: (f64, &'static str),
     /// Waits on memory over all waits that have a cause of their own.
     memory_waits: f64,
-    /// The same for the waits that reach past shared memory.
-    global_waits: f64,
+    /// Warps mostly wait on global memory, and its traffic is a heavier load than the arithmetic.
+    starved: bool,
     hidden_operations: bool,
     hidden_bytes: bool,
 }
@@ -46,7 +46,8 @@ impl Loads {
 
         let per_cycle = peaks(&Device { sm_count: 1, sm_clock_hz: 1, ..device.clone() });
         let busy = |of: &dyn Fn(&Operation) -> f64| work.total(|it, _| Interval::exactly(of(it))).mid / cycles;
-        let pipe = |pipe: Pipe| busy(&|it| if it.pipe == pipe { pipe_cycles(it, &per_cycle) } else { 0.0 });
+        let held = |it: &Operation| pipe_cycles(it, &per_cycle, device.compute_capability);
+        let pipe = |pipe: Pipe| busy(&|it| if it.pipe == pipe { held(it) } else { 0.0 });
         let tensor = work
             .operations(|it| per_cycle.for_operation(it).filter(|_| it.pipe == Pipe::Tensor).map_or(0.0, f64::recip));
         let compute = largest([
@@ -59,11 +60,14 @@ impl Loads {
             (tensor.map_or(0.0, |busy| busy.mid / cycles), "tensor cores are"),
         ]);
 
-        // The short scoreboard also covers special functions and special registers.
-        let shared = busy(&|it| f64::from(it.pipe == Pipe::LoadStore && it.global_bytes() == Amount::None));
-        let shared_share = shared / (shared + busy(&|it| f64::from(it.pipe == Pipe::Special))).max(f64::MIN_POSITIVE);
-        let queues = samples.of(&FULL_QUEUES);
-        let global = samples.of(&GLOBAL_WAITS) + queues;
+        // The short scoreboard also covers special functions, and FP64 on chips with few such units.
+        let is_shared = |it: &Operation| it.pipe == Pipe::LoadStore && it.global_bytes() == Amount::None;
+        let shared = busy(&|it| if is_shared(it) { held(it) } else { 0.0 });
+        let shared_share = shared / (shared + pipe(Pipe::Special) + pipe(Pipe::Fp64)).max(f64::MIN_POSITIVE);
+        // Chips with few FP64 units feed them through the texture queue.
+        let textures = if pipe(Pipe::Fp64) < pipe(Pipe::LoadStore) { samples.of(&["tex_throttle"]) } else { 0.0 };
+        let queues = samples.of(&FULL_QUEUES) + textures;
+        let global = samples.of(&["long_scoreboard"]) + queues;
         let waiting = global + shared_share * samples.of(&["short_scoreboard"]);
         let waits = (samples.total - samples.eligible() - samples.of(&BORROWED_WAITS)).max(1.0);
         let unborrowed = samples.total - samples.of(&BORROWED_WAITS);
@@ -74,9 +78,12 @@ impl Loads {
         let requested = dram.map_or(0.0, |dram| bytes.unwrap_or_else(|| work.visible_bytes()).mid / dram);
         let active = (sampled_cycles / cycles).min(residency.sm_share);
         let slots = positive(f64::from(device.max_warps_per_sm)).map_or(0.0, |slots| residency.mean_warps / slots);
-        let memory = largest([
+        let traffic = largest([
             (requested.min(DRAM_EFFICIENCY), "requests come to at least {} of DRAM's bandwidth"),
             (pipe(Pipe::LoadStore), "the L1 is at least {} busy"),
+        ]);
+        let memory = largest([
+            traffic,
             (active * queues / unborrowed, "warps find a memory queue full {} of the time"),
             // A device has about the warps that it takes to saturate its memory, however few bytes each asks for.
             (active * slots * waiting / unborrowed, "{} of the device's warp slots wait on memory"),
@@ -85,7 +92,7 @@ impl Loads {
             compute,
             memory,
             memory_waits: waiting / waits,
-            global_waits: global / unborrowed,
+            starved: global / unborrowed >= BUSY && traffic.0 > compute.0,
             hidden_operations: tensor.is_none(),
             hidden_bytes: bytes.is_none(),
         }
@@ -99,9 +106,8 @@ impl Loads {
         let waits = format!("{} of the stalls are on memory", percent(self.memory_waits));
         let sign = self.memory.1.replace("{}", &percent(memory));
         let waits_on_memory = self.memory_waits >= BUSY;
-        let starved = self.global_waits >= BUSY && memory > compute;
 
-        if compute >= SATURATED && !starved || compute >= BUSY && !waits_on_memory {
+        if compute >= SATURATED && !self.starved || compute >= BUSY && !waits_on_memory {
             (Some(Bound::Compute), format!("By the samples, {pipe}."))
         } else if self.hidden_operations {
             (None, "The code hides the size of its matrix instructions, and the name gives no tile.".into())
@@ -122,8 +128,7 @@ fn largest<const N: usize>(loads: [(f64, &'static str); N]) -> (f64, &'static st
 }
 
 /// The SM cycles for which an instruction holds its pipe, however many lanes are active.
-fn pipe_cycles(operation: &Operation, per_cycle: &Peaks) -> f64 {
-    use crate::opcode::Precision::{Fp16, Fp32, Fp64};
+fn pipe_cycles(operation: &Operation, per_cycle: &Peaks, capability: (u32, u32)) -> f64 {
     let warp = f64::from(WARP_SIZE);
     // A peak counts two operations for each lane, and FP16 has two numbers in each.
     let lanes = |precision, per_lane: f64| per_cycle.of(precision).map_or(f64::MAX, |rate| rate / per_lane);
@@ -133,8 +138,13 @@ fn pipe_cycles(operation: &Operation, per_cycle: &Peaks) -> f64 {
         Pipe::Fp64 => warp / lanes(Fp64, 2.0),
         Pipe::Alu => warp / 64.0,
         Pipe::Special => warp / 16.0,
-        // Lanes that read one shared address take one pass together, so the width says nothing there.
-        Pipe::LoadStore => (per_warp(operation.global_bytes()) / L1_BYTES_PER_CYCLE).max(1.0),
+        Pipe::LoadStore => {
+            // Only the data-centre chips have a load/store unit for each lane; the others have 16.
+            let issue = if matches!(capability, (7..=10, 0) | (10, 3)) { 1.0 } else { 2.0 };
+            // Lanes that read the same shared address are served together, which saves at most half of a wide load.
+            let shared = if operation.space == Some(Space::Shared) { 0.5 } else { 1.0 };
+            (shared * per_warp(operation.bytes) / L1_BYTES_PER_CYCLE).max(issue)
+        }
         _ => 0.0,
     }
 }

@@ -7,7 +7,6 @@ use crate::interval::Interval;
 use crate::lanes::active_shares;
 use crate::opcode::{Amount, Operation, Pipe, Precision, Space, classify};
 use crate::runs::Runs;
-use crate::samples::SELECTED;
 
 /// A generic address in a kernel that has shared memory may point to either. Results go out at the least.
 const GENERIC_IS_GLOBAL: Interval = Interval::new(0.1, 0.5, 1.0);
@@ -18,6 +17,9 @@ const LARGEST_MMA: [f64; 2] = [128.0, 256.0];
 const MMA_DEPTH_BYTES: f64 = 32.0;
 /// Bytes in an element of a product's result, from FP8 to FP32.
 const RESULT_BYTES: Interval = Interval::new(1.0, 2.0, 4.0);
+
+/// Fewer executions than this round to none.
+const SEEN_RUNS: f64 = 0.5;
 
 pub(crate) struct Work<'a> {
     observation: &'a Observation<'a>,
@@ -55,19 +57,15 @@ impl<'a> Work<'a> {
         })
     }
 
-    /// The instructions that show any sign of running. A warp that only starts copies or multiplications seldom
-    /// issues, so it counts as well when warps merely wait in its block.
+    /// The instructions that show any sign of running. One of hidden size always counts: it is issued too seldom
+    /// to be sure of a sample, and may still do most of the work.
     pub fn running(&self) -> impl Iterator<Item = &Operation> {
         let hidden =
             |operation: &Operation| operation.operations == Amount::Hidden || operation.bytes == Amount::Hidden;
         self.code().filter_map(move |(block, instruction, operation)| {
-            let seen = self.runs.of(block) >= 0.5 || hidden(operation) || self.has_selected(block);
+            let seen = self.runs.of(block) >= SEEN_RUNS || hidden(operation);
             (seen && instruction.lanes != Lanes::Never).then_some(operation)
         })
-    }
-
-    fn has_selected(&self, block: usize) -> bool {
-        self.observation.blocks[block].stalls.get(SELECTED).is_some_and(|&count| count > 1)
     }
 
     pub fn precisions(&self) -> BTreeSet<Precision> {
@@ -78,7 +76,7 @@ impl<'a> Work<'a> {
     pub fn shares<K: Ord>(&self, key: impl Fn(&Instruction, &Operation) -> Option<K>) -> BTreeMap<K, f64> {
         let issued: f64 = self.code().map(|(block, ..)| self.runs.of(block)).sum();
         let mut shares = BTreeMap::new();
-        for (block, instruction, operation) in self.code().filter(|&(block, ..)| self.runs.of(block) >= 0.5) {
+        for (block, instruction, operation) in self.code().filter(|&(block, ..)| self.runs.of(block) >= SEEN_RUNS) {
             if let Some(key) = key(instruction, operation) {
                 *shares.entry(key).or_default() += self.runs.of(block) / issued;
             }

@@ -151,6 +151,7 @@ pub fn classify(opcode: &str, architecture: u32) -> Operation {
         "FFMA2" => arithmetic(Precision::Fp32, 4),
         "DADD" | "DMUL" => arithmetic(Precision::Fp64, 1),
         "DFMA" => arithmetic(Precision::Fp64, 2),
+        "F2F" | "F2I" | "I2F" | "FRND" if modifiers.contains(&"F64") => Operation::on(Pipe::Fp64),
         // This is how the compiler widens a half.
         "HADD2" if modifiers.contains(&"F32") => Operation::on(Pipe::Fp16),
         "HADD2" | "HADD2_32I" | "HMUL2" | "HMUL2_32I" => arithmetic(Precision::Fp16, 2),
