@@ -1,18 +1,27 @@
-//! Builds the injected library and the stand-in driver, which `pping` carries inside it.
+//! Builds the injected library, the self-test's probe and the stand-in driver, which `pping` carries inside it.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 
 /// Package, and the library that it makes.
-const EMBEDDED: [(&str, &str); 4] = [
+const EMBEDDED: [(&str, &str); 5] = [
     ("inject", "libppingcupti.so"),
+    ("injection-probe", "libinjection_probe.so"),
     ("standin", "libstandin.so"),
     ("standin-cupti12", "libstandin_cupti12.so"),
     ("standin-cupti13", "libstandin_cupti13.so"),
 ];
-const CRATES: [&str; 7] =
-    ["callstack", "cupti-sys", "inject", "wire", "tests/standin", "tests/standin/cupti12", "tests/standin/cupti13"];
+const CRATES: [&str; 8] = [
+    "callstack",
+    "checks/probe",
+    "cupti-sys",
+    "inject",
+    "wire",
+    "tests/standin",
+    "tests/standin/cupti12",
+    "tests/standin/cupti13",
+];
 
 fn main() {
     let variable = |name| std::env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));

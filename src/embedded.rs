@@ -23,6 +23,12 @@ pub fn library() -> Result<PathBuf> {
     Ok(unpack("lib", &[(LIBRARY, built!("libppingcupti.so"))])?.join(LIBRARY))
 }
 
+/// The self-test's injection library, which only logs how it is called.
+pub fn injection_probe() -> Result<PathBuf> {
+    const PROBE: &str = "libinjection_probe.so";
+    Ok(unpack("probe", &[(PROBE, built!("libinjection_probe.so"))])?.join(PROBE))
+}
+
 /// The directory of the stand-in driver.
 pub fn standin() -> Result<PathBuf> {
     let files: [(_, &[u8]); 3] = [

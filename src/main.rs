@@ -1,5 +1,6 @@
 //! The `pping` command. Results go to standard output, everything else to standard error.
 
+mod children;
 mod commands;
 mod embedded;
 mod output;
@@ -26,9 +27,17 @@ enum Command {
     Collect(commands::collect::Args),
     Report(commands::report::Args),
     Cubin(commands::cubin::Args),
+    Doctor(commands::doctor::Args),
+    Demo(commands::demo::Args),
+    Selftest(commands::selftest::Args),
     LibPath(commands::lib_path::Args),
     /// Print the JSON Schema of `pping report --json`
     Schema,
+    /// A child process of `doctor`, `demo` or `selftest`
+    #[command(hide = true)]
+    Child {
+        task: String,
+    },
 }
 
 fn main() -> ExitCode {
@@ -37,6 +46,10 @@ fn main() -> ExitCode {
         Command::Collect(args) => commands::collect::run(args),
         Command::Report(args) => commands::report::run(args),
         Command::Cubin(args) => commands::cubin::run(args),
+        Command::Doctor(args) => commands::doctor::run(args),
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Selftest(args) => commands::selftest::run(args),
+        Command::Child { task } => Ok(checks::perform(&task)),
         Command::LibPath(args) => commands::lib_path::run(args),
         Command::Schema => output::print_json(&analyze::report::Report::json_schema()).map(|()| ExitCode::SUCCESS),
     };

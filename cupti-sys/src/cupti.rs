@@ -101,6 +101,9 @@ function_table! {
         cuptiActivityGetNumDroppedRecords(context: CUcontext, stream: u32, dropped: *mut usize);
         cuptiPCSamplingEnable(params: *mut CUpti_PCSamplingEnableParams);
         cuptiPCSamplingDisable(params: *mut CUpti_PCSamplingDisableParams);
+        // The blocks of these two have the same fields as that of `Enable`.
+        cuptiPCSamplingStart(params: *mut CUpti_PCSamplingEnableParams);
+        cuptiPCSamplingStop(params: *mut CUpti_PCSamplingEnableParams);
         cuptiPCSamplingGetNumStallReasons(params: *mut CUpti_PCSamplingGetNumStallReasonsParams);
         cuptiPCSamplingGetStallReasons(params: *mut CUpti_PCSamplingGetStallReasonsParams);
         cuptiPCSamplingSetConfigurationAttribute(params: *mut CUpti_PCSamplingConfigurationInfoParams);

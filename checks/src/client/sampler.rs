@@ -1,0 +1,211 @@
+//! Continuous PC sampling of one context, with every stall reason.
+
+use std::ffi::{CStr, c_char};
+use std::time::Duration;
+
+use cupti_sys::bindings::*;
+use cupti_sys::{Cupti, CuptiError};
+use serde::{Deserialize, Serialize};
+use workloads::Gpu;
+
+use super::Client;
+use super::buffer::{Batch, Buffer, Reasons};
+use crate::task::{Attempt, Effort};
+
+const MAX_REASONS: usize = 1024;
+const MAX_FETCHES: usize = 256;
+const SCRATCH_BYTES: usize = 32 << 20;
+
+macro_rules! params {
+    ($type:ident, $sampler:expr $(, $field:ident: $value:expr)*) => {
+        &mut $type {
+            size: size_of::<$type>(),
+            pPriv: std::ptr::null_mut(),
+            ctx: $sampler.gpu.context().cast()
+            $(, $field: $value)*
+        }
+    };
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SamplerOptions {
+    /// Left to CUPTI if absent, and so is the next.
+    pub period: Option<u32>,
+    pub hardware_buffer_bytes: Option<usize>,
+    pub start_stop: bool,
+    /// Drain into the configuration buffer.
+    pub one_buffer: bool,
+}
+
+impl Default for SamplerOptions {
+    fn default() -> Self {
+        Self { period: Some(16), hardware_buffer_bytes: None, start_stop: false, one_buffer: false }
+    }
+}
+
+/// Disabled when dropped, since sampling that is left on can keep later processes from starting it.
+pub struct Sampler {
+    cupti: &'static Cupti,
+    gpu: Gpu,
+    is_enabled: bool,
+    one_buffer: bool,
+    pub reasons: Reasons,
+    pub configuration: Buffer,
+    output: Buffer,
+}
+
+impl Sampler {
+    /// Call it before the context has done any work.
+    pub fn enable(client: Client, gpu: Gpu, options: SamplerOptions) -> Attempt<Self> {
+        let cupti = client.cupti;
+        let stride = cupti.release.pc_record_size().ok_or("this CUPTI is newer than pping knows. Upgrade pping")?;
+        let mut sampler = Self {
+            cupti,
+            gpu,
+            is_enabled: false,
+            one_buffer: options.one_buffer,
+            reasons: Reasons::new(),
+            configuration: Buffer::new(stride, 0),
+            output: Buffer::new(stride, 0),
+        };
+        // SAFETY: the block is complete, and the context is live.
+        unsafe { cupti.call.cuptiPCSamplingEnable(params!(CUpti_PCSamplingEnableParams, sampler)) }?;
+        sampler.is_enabled = true;
+        sampler.reasons = sampler.read_reasons()?;
+        for buffer in [&mut sampler.configuration, &mut sampler.output] {
+            // SAFETY: CUPTI has not seen the buffer, which only stood in until the number of reasons was known.
+            unsafe { std::mem::replace(buffer, Buffer::new(stride, sampler.reasons.len())).free() };
+        }
+        sampler.configure(options)?;
+        Ok(sampler)
+    }
+
+    fn read_reasons(&self) -> Attempt<Reasons> {
+        let (call, mut count) = (&self.cupti.call, 0);
+        let params = params!(CUpti_PCSamplingGetNumStallReasonsParams, self, numStallReasons: &mut count);
+        // SAFETY: the block points to a live count.
+        unsafe { call.cuptiPCSamplingGetNumStallReasons(params) }?;
+        if !(1..=MAX_REASONS).contains(&count) {
+            let cure = "Set PPING_CUPTI to a libcupti that matches the driver";
+            return Err(format!("CUPTI lists {count} stall reasons. {cure}").into());
+        }
+        let (mut indices, mut names) = (vec![0; count], vec![[0u8; 128]; count]);
+        let mut pointers: Vec<*mut c_char> = names.iter_mut().map(|name| name.as_mut_ptr().cast()).collect();
+        let params = params!(CUpti_PCSamplingGetStallReasonsParams, self,
+            numStallReasons: count, stallReasonIndex: indices.as_mut_ptr(), stallReasons: pointers.as_mut_ptr());
+        // SAFETY: both arrays have `count` entries, and each name has the size that CUPTI asks for.
+        unsafe { call.cuptiPCSamplingGetStallReasons(params) }?;
+        let text = |name: &[u8; 128]| CStr::from_bytes_until_nul(name).unwrap_or_default().to_string_lossy().into();
+        Ok(indices.into_iter().zip(names.iter().map(text)).collect())
+    }
+
+    fn configure(&self, options: SamplerOptions) -> Attempt {
+        let mut indices: Vec<u32> = self.reasons.keys().copied().collect();
+        indices.sort_unstable();
+        let mut attributes = Vec::new();
+        macro_rules! set {
+            ($kind:ident, $member:ident: $($field:ident = $value:expr),*) => {{
+                let mut attribute = CUpti_PCSamplingConfigurationInfo { attributeType: $kind, ..Default::default() };
+                $(attribute.attributeData.$member.$field = $value;)*
+                attributes.push(attribute);
+            }};
+        }
+        set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_STALL_REASON,
+            stallReasonData: stallReasonCount = indices.len(), pStallReasonIndex = indices.as_mut_ptr());
+        set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER,
+            samplingDataBufferData: samplingDataBuffer = self.configuration.as_ptr().cast());
+        set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE,
+            collectionModeData: collectionMode = CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS);
+        set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SCRATCH_BUFFER_SIZE,
+            scratchBufferSizeData: scratchBufferSize = SCRATCH_BYTES);
+        if let Some(period) = options.period {
+            set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD,
+                samplingPeriodData: samplingPeriod = period);
+        }
+        if let Some(bytes) = options.hardware_buffer_bytes {
+            set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_HARDWARE_BUFFER_SIZE,
+                hardwareBufferSizeData: hardwareBufferSize = bytes);
+        }
+        if options.start_stop {
+            set!(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL,
+                enableStartStopControlData: enableStartStopControl = 1);
+        }
+        let params = params!(CUpti_PCSamplingConfigurationInfoParams, self,
+            numAttributes: attributes.len(), pPCSamplingConfigurationInfo: attributes.as_mut_ptr());
+        // SAFETY: the attributes and the indices outlive the call, and the buffer is freed only after disabling.
+        unsafe { self.cupti.call.cuptiPCSamplingSetConfigurationAttribute(params) }?;
+        Ok(attributes.iter().try_for_each(|it| CuptiError::check("a sampling attribute", it.attributeStatus))?)
+    }
+
+    /// The exponent of the period in force.
+    pub fn period(&self) -> Option<u32> {
+        let kind = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
+        let mut attribute = CUpti_PCSamplingConfigurationInfo { attributeType: kind, ..Default::default() };
+        let params = params!(CUpti_PCSamplingConfigurationInfoParams, self,
+            numAttributes: 1, pPCSamplingConfigurationInfo: &mut attribute);
+        // SAFETY: the block points to one live attribute, whose union is plain data and was zeroed.
+        unsafe {
+            self.cupti.call.cuptiPCSamplingGetConfigurationAttribute(params).ok()?;
+            Some(attribute.attributeData.samplingPeriodData.samplingPeriod).filter(|&exponent| exponent != 0)
+        }
+    }
+
+    /// Synchronizes first, because stopping with kernels in flight can deadlock.
+    pub fn switch(&self, on: bool) -> Attempt {
+        self.gpu.synchronize()?;
+        let (call, params) = (&self.cupti.call, params!(CUpti_PCSamplingEnableParams, self));
+        // SAFETY: the block is complete, and the context is live.
+        Ok(unsafe { if on { call.cuptiPCSamplingStart(params) } else { call.cuptiPCSamplingStop(params) } }?)
+    }
+
+    /// Calls `GetData` until CUPTI has no backlog, and returns what each call delivered.
+    pub fn drain(&mut self) -> Result<Vec<Batch>, CuptiError> {
+        let target = if self.one_buffer { &self.configuration } else { &self.output };
+        let mut batches = Vec::<Batch>::new();
+        loop {
+            self.output.reset_header();
+            let params = params!(CUpti_PCSamplingGetDataParams, self, pcSamplingData: target.as_ptr().cast());
+            // SAFETY: the buffer has this release's stride, and room for every reason.
+            unsafe { self.cupti.call.cuptiPCSamplingGetData(params) }?;
+            batches.push(target.read(&self.reasons));
+            let parked = self.configuration.header();
+            let backlog = target.header().remainingNumPcs + parked.totalNumPcs + parked.remainingNumPcs;
+            let empty_calls = batches.iter().filter(|batch| batch.records.is_empty()).count();
+            if backlog == 0 || empty_calls == 2 || batches.len() == MAX_FETCHES {
+                return Ok(batches);
+            }
+        }
+    }
+
+    /// Waits for the GPU, and then for CUPTI's thread, which decodes every 100 ms.
+    pub fn settle(&self, effort: Effort) -> Attempt {
+        self.gpu.synchronize()?;
+        std::thread::sleep(Duration::from_millis(effort.pick(300, 3)));
+        Ok(())
+    }
+
+    /// Returns what CUPTI left in the configuration buffer.
+    pub fn disable(&mut self) -> Result<Batch, CuptiError> {
+        // SAFETY: the block is complete, and the context is live.
+        unsafe { self.cupti.call.cuptiPCSamplingDisable(params!(CUpti_PCSamplingDisableParams, self)) }?;
+        self.is_enabled = false;
+        Ok(self.configuration.read(&self.reasons))
+    }
+
+    /// Every sample that has not been drained yet. Those that disabling brings are in the last batch.
+    pub fn finish(mut self, effort: Effort) -> Attempt<Vec<Batch>> {
+        self.settle(effort)?;
+        let mut batches = self.drain()?;
+        batches.push(self.disable()?);
+        Ok(batches)
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        if !self.is_enabled || self.disable().is_ok() {
+            // SAFETY: sampling is off, so CUPTI has let go of both buffers.
+            [&self.configuration, &self.output].iter().for_each(|buffer| unsafe { buffer.free() });
+        }
+    }
+}

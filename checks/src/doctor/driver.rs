@@ -1,0 +1,61 @@
+//! The driver and the GPUs.
+
+use super::{Finding, degraded, failed, not_tried, ok};
+use crate::Machine;
+use crate::machine::{OLDEST_CUDA, compute_capability, spell_cuda};
+use crate::runner::Lenient;
+
+const NO_DEVICE: u64 = 100;
+const INSTALL: &str = "install NVIDIA's driver, release 525 or later. In a container, start it with `--gpus all` and \
+                       NVIDIA_DRIVER_CAPABILITIES=compute,utility";
+
+pub fn driver(machine: &Machine) -> Finding {
+    let observed = &machine.driver.observed;
+    let name = match machine.driver_version() {
+        _ if machine.is_simulated() => "the stand-in driver (simulated)".into(),
+        Some(version) => format!("driver {version}"),
+        None => "a driver".to_owned(),
+    };
+    let found = format!("{name} for CUDA {}", machine.cuda_version().map_or("?".into(), spell_cuda));
+    let problem = match (machine.driver.completed(), observed["driver_code"].count()) {
+        (Err(problem), code) if code != NO_DEVICE => problem,
+        _ if machine.cuda_version() < Some(OLDEST_CUDA) => return failed(found, INSTALL),
+        _ => return ok(found),
+    };
+    let fix = match observed["driver_code"].count() {
+        _ if observed["loaded"].is_null() => INSTALL,
+        34 => "libcuda is the toolkit's stub: take the `stubs` directory off LD_LIBRARY_PATH",
+        802 => "the system is not ready: start the fabric manager (systemctl start nvidia-fabricmanager)",
+        803 => "libcuda and the kernel module are of different releases: reboot, or remove the other libcuda",
+        804 => "this GPU cannot use the forward-compatible libcuda: take `cuda/compat` off the loader's path",
+        805..=809 => "MPS does not answer: restart nvidia-cuda-mps-control, or unset CUDA_MPS_PIPE_DIRECTORY",
+        _ => "check that `nvidia-smi` works, and that /dev/nvidia-uvm exists (nvidia-modprobe -u -c 0)",
+    };
+    failed(problem, fix)
+}
+
+pub fn gpu(machine: &Machine) -> Finding {
+    let devices = machine.devices();
+    if devices.is_empty() {
+        if machine.driver.completed().is_err() && machine.driver.observed["driver_code"] != NO_DEVICE {
+            return not_tried("driver");
+        }
+        return match std::env::var("CUDA_VISIBLE_DEVICES") {
+            Ok(visible) => failed(
+                format!("no GPU is visible with CUDA_VISIBLE_DEVICES={visible:?}"),
+                "unset CUDA_VISIBLE_DEVICES, or set it to an index that `nvidia-smi -L` lists",
+            ),
+            Err(_) => failed("the driver lists no GPU", "check `nvidia-smi -L`. Start a container with `--gpus all`"),
+        };
+    }
+    let describe = |same: &[serde_json::Value]| {
+        let ((major, minor), name, sms) = (compute_capability(&same[0]), same[0]["name"].text(), &same[0]["sm_count"]);
+        format!("{} x {name}, compute capability {major}.{minor}, {sms} SMs", same.len())
+    };
+    let found = devices.chunk_by(|a, b| a["name"] == b["name"]).map(describe).collect::<Vec<_>>().join("; ");
+    if compute_capability(&devices[0]) >= (7, 5) {
+        return ok(found);
+    }
+    let fix = "use a GPU of compute capability 7.5 or later, and put it first in CUDA_VISIBLE_DEVICES";
+    degraded(found, fix, "`pping run` with a libcupti of CUDA 12 may, but cannot be checked")
+}

@@ -1,0 +1,96 @@
+//! `pping doctor`: what is wrong with the set-up, how to cure it, and what works meanwhile.
+
+mod driver;
+mod platform;
+mod profiling;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::Machine;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    /// Profiling works, with less in the report; or the check could not be made.
+    Degraded,
+    /// Nothing can be profiled.
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub id: &'static str,
+    pub status: Status,
+    pub found: String,
+    pub fix: Option<String>,
+    /// What works until the fix is made.
+    pub still_works: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Diagnosis {
+    /// The worst of the checks'.
+    pub status: Status,
+    pub simulated: bool,
+    pub checks: Vec<Check>,
+}
+
+/// What the command has found out itself.
+pub struct Surroundings {
+    /// Where sockets and the library go, or why there is no such place.
+    pub runtime_directory: Result<PathBuf, String>,
+    /// One for each `PPING_` variable that cannot be used.
+    pub complaints: Vec<String>,
+}
+
+const OFFLINE: &str = "`pping demo`, `--simulate`, and reports of existing captures";
+
+/// A check's result, before it has its id.
+struct Finding(Status, String, Option<(String, &'static str)>);
+
+fn ok(found: impl Into<String>) -> Finding {
+    Finding(Status::Ok, found.into(), None)
+}
+
+fn degraded(found: impl Into<String>, fix: impl Into<String>, still_works: &'static str) -> Finding {
+    Finding(Status::Degraded, found.into(), Some((fix.into(), still_works)))
+}
+
+fn failed(found: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding(Status::Failed, found.into(), Some((fix.into(), OFFLINE)))
+}
+
+/// For a check that depends on the one called `id`.
+fn not_tried(id: &str) -> Finding {
+    degraded("not tried", format!("see `{id}`"), "")
+}
+
+pub fn diagnose(machine: &Machine, surroundings: &Surroundings) -> Diagnosis {
+    let trials = profiling::Trials::run(machine);
+    let findings = [
+        ("driver", driver::driver(machine)),
+        ("gpu", driver::gpu(machine)),
+        ("libcupti", trials.library(machine)),
+        ("libcupti_match", trials.library_match(machine)),
+        ("competing_profiler", platform::competitors(trials.holder())),
+        ("tracing", trials.tracing()),
+        ("permission", trials.permission()),
+        ("sampling", trials.sampling()),
+        ("sampling_with_tracing", trials.both()),
+        ("mig", platform::mig(machine, trials.has_sampled())),
+        ("mps", platform::mps(trials.has_sampled())),
+        ("wsl", platform::wsl(trials.has_sampled())),
+        ("nvdisasm", platform::nvdisasm(machine)),
+        ("socket_directory", platform::socket_directory(&surroundings.runtime_directory)),
+        ("variables", platform::variables(&surroundings.complaints)),
+    ];
+    let checks = findings.map(|(id, Finding(status, found, cure))| {
+        let (fix, still_works) = cure.unzip();
+        Check { id, status, found, fix, still_works: still_works.filter(|text| !text.is_empty()) }
+    });
+    let status = checks.iter().map(|check| check.status).max().unwrap_or(Status::Ok);
+    Diagnosis { status, simulated: machine.is_simulated(), checks: checks.into() }
+}

@@ -1,0 +1,192 @@
+//! CUPTI, tried for real on a short kernel.
+
+use cupti_sys::Release;
+use cupti_sys::bindings::*;
+use rustix::thread::CapabilitySet;
+use serde_json::Value;
+
+use super::{Finding, degraded, failed, not_tried, ok};
+use crate::Machine;
+use crate::experiments::coexistence::{Feature, yield_of};
+use crate::machine::{compute_capability, spell_cuda};
+use crate::runner::{Lenient, Run};
+
+const WITHOUT_SAMPLING: &str = "kernel times, launch counts and call sites; there are no stalls or source lines";
+const WITHOUT_TRACING: &str = "stalls, source lines, launch counts and call sites; kernels have no times";
+const GRANT_PERMISSION: &str = "run as root with CAP_SYS_ADMIN (docker run --cap-add SYS_ADMIN), or allow every user: \
+    on the host, put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d/nvidia-profiling.conf, \
+    rebuild the initramfs and reboot";
+const OUT_OF_DEVICE_MEMORY: u64 = 2;
+
+/// Each is absent if what it needs is missing.
+#[derive(Default)]
+pub struct Trials {
+    traced: Option<Run>,
+    sampled: Option<Run>,
+    both: Option<Run>,
+    /// The check that explains why a trial is absent.
+    hindrance: &'static str,
+}
+
+impl Trials {
+    pub fn run(machine: &Machine) -> Self {
+        if machine.obstacle().is_some() {
+            let has_driver = super::driver::driver(machine).0 == super::Status::Ok;
+            return Self { hindrance: if has_driver { "gpu" } else { "driver" }, ..Self::default() };
+        }
+        let traced = machine.try_features(&[Feature::Tracing]);
+        let (cupti, refusal) = (&traced.observed["cupti"], &traced.observed["subscription_refused"]);
+        let hindrance = match refusal["code"].as_u64() {
+            _ if cupti.is_null() => "libcupti",
+            Some(code) if code == u64::from(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) => "competing_profiler",
+            Some(_) => "libcupti_match",
+            None => "",
+        };
+        let sampled = hindrance.is_empty().then(|| machine.try_features(&[Feature::Sampling]));
+        let may_do_both = cupti["samples_while_tracing"] == true && yield_of(&traced, Feature::Tracing).is_ok();
+        let mut trials = Self { traced: Some(traced), sampled, both: None, hindrance };
+        if may_do_both && trials.has_sampled() {
+            trials.both = Some(machine.try_features(&[Feature::Sampling, Feature::Tracing]));
+        }
+        trials
+    }
+
+    pub fn has_sampled(&self) -> bool {
+        self.sampled.as_ref().is_some_and(|run| yield_of(run, Feature::Sampling).is_ok())
+    }
+
+    /// Whoever was found to hold CUPTI's one subscription.
+    pub fn holder(&self) -> Option<&str> {
+        let run = self.traced.as_ref().filter(|_| self.hindrance == "competing_profiler")?;
+        Some(run.observed["subscription_refused"]["holder"].as_str().unwrap_or("another profiler"))
+    }
+
+    fn cupti(&self) -> Option<&Value> {
+        self.traced.as_ref().map(|run| &run.observed["cupti"]).filter(|cupti| !cupti.is_null())
+    }
+
+    pub fn library(&self, machine: &Machine) -> Finding {
+        let install = match machine.cuda_version() {
+            Some(13_000..) => "pip install nvidia-cuda-cupti",
+            Some(_) => "pip install nvidia-cuda-cupti-cu12",
+            None => "pip install nvidia-cuda-cupti (nvidia-cuda-cupti-cu12 for CUDA 12)",
+        };
+        let fix = format!("activate the engine's Python environment, or {install}, or set PPING_CUPTI to the library");
+        match (self.cupti(), &self.traced, machine.chosen_cupti()) {
+            (Some(cupti), ..) => ok(format!("CUPTI {} at {}", cupti["release"].text(), cupti["path"].text())),
+            (None, Some(run), _) => failed(run.completed().err().unwrap_or_default(), fix),
+            (None, None, Some(path)) => {
+                degraded(format!("{} was not loaded", path.display()), format!("see `{}`", self.hindrance), "")
+            }
+            (None, None, None) => degraded("none in the Python environment, and no other was tried", fix, ""),
+        }
+    }
+
+    pub fn library_match(&self, machine: &Machine) -> Finding {
+        let (Some(cupti), Some(run)) = (self.cupti(), &self.traced) else { return not_tried(self.hindrance) };
+        let (release, cuda) = (Release(cupti["version"].count() as u32), machine.cuda_version().unwrap_or(0));
+        let (major, minor) = machine.devices().first().map(compute_capability).unwrap_or_default();
+        let found = format!("CUPTI {release} on a driver for CUDA {} and an sm_{major}{minor} GPU", spell_cuda(cuda));
+        let wheel = if cuda >= 13_000 { "nvidia-cuda-cupti" } else { "nvidia-cuda-cupti-cu12" };
+        let replace = format!("pip install '{wheel}=={}.*', and set PPING_CUPTI to its libcupti", spell_cuda(cuda));
+        let toolkit = release.toolkit().unwrap_or_default();
+        if u64::from(toolkit.0) > cuda / 1000 {
+            failed(format!("{found}: it is too new for the driver"), format!("upgrade the driver, or {replace}"))
+        } else if major >= 10 && toolkit < (12, 8) {
+            let fix = "use CUPTI 12.8 or later: pip install -U nvidia-cuda-cupti-cu12, or a PyTorch built for cu128";
+            failed(format!("{found}: it is too old for the GPU"), fix)
+        } else if self.hindrance == "libcupti_match" {
+            failed(format!("{found}: {}", run.completed().err().unwrap_or_default()), replace)
+        } else if release.pc_record_size().is_none() {
+            degraded(format!("{found}: it is newer than pping knows"), "upgrade pping", WITHOUT_SAMPLING)
+        } else {
+            ok(found)
+        }
+    }
+
+    pub fn tracing(&self) -> Finding {
+        let Some(run) = self.traced.as_ref().filter(|_| self.hindrance.is_empty()) else {
+            return not_tried(self.hindrance);
+        };
+        match yield_of(run, Feature::Tracing) {
+            Ok(records) => ok(format!("{records} launches of a test kernel were timed")),
+            Err(problem) if self.has_sampled() => degraded(problem, cure(run, Feature::Tracing), WITHOUT_TRACING),
+            Err(problem) => failed(problem, cure(run, Feature::Tracing)),
+        }
+    }
+
+    /// A refusal does not always come as such: it can also leave CUPTI with no stall reasons, or with no samples.
+    fn is_forbidden(&self) -> bool {
+        let Some(run) = self.sampled.as_ref().filter(|_| !self.has_sampled()) else { return false };
+        match run.observed["sampling"]["code"].count() as u32 {
+            CUPTI_ERROR_INSUFFICIENT_PRIVILEGES => true,
+            CUPTI_SUCCESS | CUPTI_ERROR_UNKNOWN => {
+                admin_only().is_some_and(|value| value == "1") && !has_capability(CapabilitySet::SYS_ADMIN)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn permission(&self) -> Finding {
+        let has = |capability| if has_capability(capability) { "yes" } else { "no" };
+        let facts = format!(
+            "RmProfilingAdminOnly: {}, uid {}, CAP_SYS_ADMIN: {}, CAP_PERFMON: {}",
+            admin_only().unwrap_or("unknown".into()),
+            rustix::process::geteuid().as_raw(),
+            has(CapabilitySet::SYS_ADMIN),
+            has(CapabilitySet::PERFMON)
+        );
+        match &self.sampled {
+            Some(_) if self.is_forbidden() => {
+                degraded(format!("no permission to sample ({facts})"), GRANT_PERMISSION, WITHOUT_SAMPLING)
+            }
+            Some(_) => ok(format!("sampling is not forbidden ({facts})")),
+            None => degraded(format!("not tried ({facts})"), format!("see `{}`", self.hindrance), ""),
+        }
+    }
+
+    pub fn sampling(&self) -> Finding {
+        let Some(run) = &self.sampled else { return not_tried(self.hindrance) };
+        match yield_of(run, Feature::Sampling) {
+            Ok(samples) => ok(format!("a test kernel gave {samples} samples")),
+            Err(problem) if self.is_forbidden() => degraded(problem, "see `permission`", ""),
+            Err(problem) => degraded(problem, cure(run, Feature::Sampling), WITHOUT_SAMPLING),
+        }
+    }
+
+    pub fn both(&self) -> Finding {
+        const EITHER: &str = "either one in a run, with --mode sample or --mode trace";
+        let Some(cupti) = self.cupti().filter(|_| self.hindrance.is_empty()) else { return not_tried(self.hindrance) };
+        if cupti["samples_while_tracing"] != true {
+            let found = format!("CUPTI {} is not known to sample and trace together", cupti["release"].text());
+            return degraded(found, "use CUPTI 12.8 Update 1 or later (PyTorch for cu128 or newer has it)", EITHER);
+        }
+        let Some(run) = &self.both else { return not_tried(if self.has_sampled() { "tracing" } else { "sampling" }) };
+        match yield_of(run, Feature::Sampling).and_then(|_| yield_of(run, Feature::Tracing)) {
+            Ok(_) => ok("one run gave both samples and times"),
+            Err(problem) => {
+                degraded(problem, "choose with --mode sample or --mode trace, or try a newer CUPTI", EITHER)
+            }
+        }
+    }
+}
+
+/// The kernel module's setting that keeps performance counters from ordinary users.
+fn admin_only() -> Option<String> {
+    let parameters = std::fs::read_to_string("/proc/driver/nvidia/params").ok()?;
+    Some(parameters.lines().find_map(|line| line.strip_prefix("RmProfilingAdminOnly:"))?.trim().into())
+}
+
+fn has_capability(capability: CapabilitySet) -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
+}
+
+fn cure(run: &Run, feature: Feature) -> String {
+    let fallback = if run.observed["driver_code"] == OUT_OF_DEVICE_MEMORY {
+        "the GPU's memory is full: run `pping doctor` while the engine is stopped"
+    } else {
+        "stop other profilers on this GPU, and set PPING_CUPTI to a libcupti of the driver's own CUDA release. \
+         `pping selftest` shows more"
+    };
+    run.observed[feature.name()]["cure"].as_str().unwrap_or(fallback).into()
+}

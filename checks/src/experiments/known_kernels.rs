@@ -1,0 +1,193 @@
+//! Kernels of known behaviour, through the real library and collector in each mode.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+use workloads::Gpu;
+
+use super::{Conclusion, found};
+use crate::runner::Lenient;
+use crate::selftest::Lab;
+use crate::task::{Attempt, Task, observe};
+
+const LOAD_LINE: &str = "at = next[at];";
+/// Events also time the gap between two kernels.
+const DURATION_TOLERANCE: f64 = 0.1;
+/// The driver states one clock, and a busy GPU runs well below it or somewhat above.
+const RATE_RANGE: std::ops::RangeInclusive<f64> = 0.4..=1.5;
+/// Seven warps of eight wait at the barrier, and a load takes some fifty times as long as the rest of its loop.
+const LEAST_STALL_SHARE: f64 = 0.6;
+
+/// In a child.
+pub fn launch(sources: &Path) -> Attempt {
+    workloads::unpack_sources(sources)?;
+    std::env::set_current_dir(sources)?;
+    let run = workloads::run_known_kernels(Gpu::open()?)?;
+    observe!(
+        "launches": BTreeMap::from_iter(run.launches),
+        "graph_sites": BTreeMap::from_iter(run.graph_sites),
+        "event_ns": BTreeMap::from_iter(run.event_ns),
+        "checksum": format!("{:016x}", run.checksum),
+    );
+    Ok(())
+}
+
+/// What the program says it did, and what the report says.
+struct Profiled {
+    stated: Value,
+    report: Value,
+}
+
+impl Profiled {
+    fn kernel(&self, name: &str) -> Result<&Value, String> {
+        let kernel = self.report["kernels"].list().iter().find(|kernel| kernel["name"] == name);
+        kernel.ok_or(format!("{name} is not in the report"))
+    }
+
+    fn stated(&self, key: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.stated[key].as_object().into_iter().flatten()
+    }
+
+    fn share_of(&self, name: &str, stalls: impl Fn(&Value) -> u64, what: &str) -> Result<Value, String> {
+        let kernel = self.kernel(name)?;
+        let share = stalls(kernel) as f64 / kernel["samples"].count() as f64;
+        match kernel["samples"].count() {
+            0 => Err(format!("{name} has no samples")),
+            _ if share < LEAST_STALL_SHARE => Err(format!("only {:.0}% of {name}'s samples are {what}", share * 100.0)),
+            _ => Ok(json!(share)),
+        }
+    }
+}
+
+fn task(lab: &Lab) -> Task {
+    Task::KnownKernels { sources: lab.scratch().into() }
+}
+
+/// Applies `check` to each mode's profile. With `needed`, only to that mode, and to `auto` if that included it.
+fn in_each_mode(
+    lab: &mut Lab,
+    needed: Option<&str>,
+    summary: &str,
+    check: impl Fn(&Profiled) -> Result<Value, String>,
+) -> Conclusion {
+    let mut facts = Map::new();
+    for mode in needed.map_or(vec!["sample", "trace", "auto"], |needed| vec![needed, "auto"]) {
+        let line = lab.task_line(&task(lab));
+        let (stated, report) = lab.profile(&format!("known-{mode}"), mode, &line)?;
+        if mode == "auto" && needed.is_some_and(|needed| !report["source"]["modes"].list().contains(&json!(needed))) {
+            continue;
+        }
+        let notes: String =
+            report["source"]["notes"].list().iter().map(|note| format!(". Note: {}", note.text())).collect();
+        let fact =
+            check(&Profiled { stated, report }).map_err(|problem| format!("in mode {mode}, {problem}{notes}"))?;
+        facts.insert(mode.into(), fact);
+    }
+    found(format!("{summary} (modes {})", Vec::from_iter(facts.keys().cloned()).join(", ")), facts.into())
+}
+
+pub fn launch_counts(lab: &mut Lab) -> Conclusion {
+    in_each_mode(lab, None, "Every count is exact", |profiled| {
+        for (name, launches) in profiled.stated("launches") {
+            let counted = &profiled.kernel(name)?["launches"];
+            if counted != launches {
+                return Err(format!("{name} has {counted} launches instead of {launches}"));
+            }
+        }
+        Ok(profiled.stated["launches"].clone())
+    })
+}
+
+pub fn durations(lab: &mut Lab) -> Conclusion {
+    in_each_mode(lab, Some("trace"), "Medians agree within 10%", |profiled| {
+        let compare = |(name, event_ns): (&String, &Value)| {
+            let kernel = profiled.kernel(name)?;
+            let (traced_ns, event_ns) = (kernel["time_ns"]["p50"].count() as f64, event_ns.as_f64().unwrap_or(0.0));
+            if kernel["timed_launches"] != kernel["launches"] {
+                Err(format!("{} of {name}'s {} launches have a time", kernel["timed_launches"], kernel["launches"]))
+            } else if (traced_ns - event_ns).abs() > DURATION_TOLERANCE * event_ns {
+                Err(format!("{name} lasts {traced_ns:.0} ns by the trace and {event_ns:.0} ns by events"))
+            } else {
+                Ok((name.clone(), json!({"traced_ns": traced_ns, "event_ns": event_ns})))
+            }
+        };
+        profiled.stated("event_ns").map(compare).collect()
+    })
+}
+
+pub fn memory_stall(lab: &mut Lab) -> Conclusion {
+    let number = workloads::known_source_line(LOAD_LINE).ok_or("known.cu has lost its load")?;
+    let what = format!("long_scoreboard at known.cu:{number}, `{LOAD_LINE}`");
+    let is_load = |line: &&Value| {
+        line["line"] == number && line["file"].text().ends_with("known.cu") && line["text"].text().trim() == LOAD_LINE
+    };
+    let at_load = |kernel: &Value| {
+        kernel["lines"].list().iter().find(is_load).map_or(0, |line| line["stalls"]["long_scoreboard"].count())
+    };
+    let summary = format!("Most samples are {what}");
+    in_each_mode(lab, Some("sample"), &summary, |profiled| profiled.share_of("chase_pointers", at_load, &what))
+}
+
+pub fn barrier_stall(lab: &mut Lab) -> Conclusion {
+    in_each_mode(lab, Some("sample"), "Most samples are barrier", |profiled| {
+        profiled.share_of("wait_at_barrier", |kernel| kernel["stalls"]["barrier"].count(), "barrier")
+    })
+}
+
+pub fn sample_rate(lab: &mut Lab) -> Conclusion {
+    let device = lab.machine.devices().first().cloned().unwrap_or_default();
+    let samples_per_ns = (device["sm_clock_hz"].count() * device["sm_count"].count()) as f64 / 1e9 / 65_536.0;
+    in_each_mode(lab, Some("sample"), "Samples are 0.4 to 1.5 times duration x clock x SMs / 2^16", |profiled| {
+        let compare = |(name, event_ns): (&String, &Value)| {
+            let busy_ns = event_ns.as_f64().unwrap_or(0.0) * profiled.stated["launches"][name].count() as f64;
+            let (samples, expected) = (profiled.kernel(name)?["samples"].count(), busy_ns * samples_per_ns);
+            let ratio = samples as f64 / expected;
+            if !RATE_RANGE.contains(&ratio) {
+                return Err(format!("{name} has {samples} samples where about {expected:.0} were due"));
+            }
+            Ok((name.clone(), json!({"samples": samples, "expected": expected.round(), "ratio": ratio})))
+        };
+        profiled.stated("event_ns").map(compare).collect()
+    })
+}
+
+pub fn call_sites(lab: &mut Lab) -> Conclusion {
+    in_each_mode(lab, None, "Two functions captured one kernel, and each has its own launches", |profiled| {
+        let sites = profiled.kernel("increment")?["call_sites"].list();
+        for (function, launches) in profiled.stated("graph_sites") {
+            let is_from = |site: &&Value| {
+                site["via_graph"] == true
+                    && site["frames"].list().iter().any(|frame| frame["function"].text().contains(function))
+            };
+            let counted: u64 = sites.iter().filter(is_from).map(|site| site["launches"].count()).sum();
+            if *launches != counted {
+                return Err(format!("{function} has {counted} replayed launches instead of {launches}"));
+            }
+        }
+        Ok(profiled.stated["graph_sites"].clone())
+    })
+}
+
+pub fn results_unchanged(lab: &mut Lab) -> Conclusion {
+    let plain = lab.run("known-unprofiled", &task(lab)).completed()?["checksum"].clone();
+    in_each_mode(lab, None, "The output's checksum is that of a run with no profiler", |profiled| {
+        let checksum = &profiled.stated["checksum"];
+        if *checksum == plain { Ok(plain.clone()) } else { Err(format!("the checksum is {checksum}, not {plain}")) }
+    })
+}
+
+pub fn nothing_lost(lab: &mut Lab) -> Conclusion {
+    in_each_mode(lab, None, "Nothing was lost", |profiled| {
+        let loss = &profiled.report["loss"];
+        let is_loss = |(_, amount): &(_, &Value)| amount.count() > 0 || **amount == true;
+        let lost: Vec<_> = loss
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(is_loss)
+            .map(|(what, amount)| format!("{what}: {amount}"))
+            .collect();
+        if lost.is_empty() { Ok(loss.clone()) } else { Err(format!("the loss is {}", lost.join(", "))) }
+    })
+}

@@ -1,0 +1,90 @@
+//! The self-test's experiments. Each file has the part that runs in a child, and the part that reads its observations.
+
+pub mod capture_safety;
+pub mod coexistence;
+pub mod configuration_buffer;
+pub mod cubin_hash;
+pub mod disabling;
+pub mod frameworks;
+pub mod function_names;
+pub mod injection;
+pub mod known_kernels;
+pub mod overhead;
+pub mod period_cost;
+pub mod record_ids;
+pub mod totals;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::selftest::Lab;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Has a right answer, on which the verdict rests.
+    Check,
+    /// Any answer is a result.
+    Question,
+}
+
+pub enum Answer {
+    /// In a sentence or two, and as data.
+    Found(String, Value),
+    NotApplicable(String),
+}
+
+/// The error is why a check failed, or why a question is still open.
+pub type Conclusion = Result<Answer, String>;
+
+pub fn found(text: impl Into<String>, facts: Value) -> Conclusion {
+    Ok(Answer::Found(text.into(), facts))
+}
+
+pub struct Experiment {
+    pub id: &'static str,
+    pub kind: Kind,
+    pub title: &'static str,
+    pub conduct: fn(&mut Lab) -> Conclusion,
+}
+
+const fn check(id: &'static str, title: &'static str, conduct: fn(&mut Lab) -> Conclusion) -> Experiment {
+    Experiment { id, kind: Kind::Check, title, conduct }
+}
+
+const fn question(id: &'static str, title: &'static str, conduct: fn(&mut Lab) -> Conclusion) -> Experiment {
+    Experiment { id, kind: Kind::Question, title, conduct }
+}
+
+/// Those that may leave the GPU's sampler in a bad state come last.
+pub const ALL: &[Experiment] = &[
+    check("launch_counts", "Are launches counted exactly, directly and in graphs?", known_kernels::launch_counts),
+    check("durations", "Do kernel times agree with CUDA events?", known_kernels::durations),
+    check("memory_stall", "Does a memory-bound kernel wait at its load's line?", known_kernels::memory_stall),
+    check("barrier_stall", "Does a barrier-bound kernel wait at the barrier?", known_kernels::barrier_stall),
+    check("sample_rate", "Do samples come at the rate that the period implies?", known_kernels::sample_rate),
+    check("graph_call_sites", "Do replayed kernels keep the call site of their capture?", known_kernels::call_sites),
+    check("results_unchanged", "Do kernels compute the same under the profiler?", known_kernels::results_unchanged),
+    check("nothing_lost", "Is every record and sample delivered?", known_kernels::nothing_lost),
+    check("triton", "Is a Triton program profiled down to its source?", frameworks::triton),
+    check("pytorch", "Is a PyTorch program profiled, with its graph?", frameworks::pytorch),
+    question("overhead", "What does each mode cost?", overhead::measure),
+    question("injection", "How does the driver call the injected library?", injection::how_it_is_called),
+    question("exit", "What is alive when the process ends?", injection::what_is_alive_at_exit),
+    question("coexistence", "Do sampling and tracing work together?", coexistence::ask),
+    question("record_ids", "Which ids do kernel records carry?", record_ids::ask),
+    question("totals", "Are sample totals per call or cumulative, and do they add up?", totals::ask),
+    question("configuration_buffer", "When is the configuration buffer written?", configuration_buffer::ask),
+    question("cubin_hash", "Does our own cubin hash reach PC records?", cubin_hash::ask),
+    question("function_names", "Who owns the function names in PC records?", function_names::who_owns_them),
+    question("period_cost", "What do the period and the hardware buffer cost?", period_cost::ask),
+    question("capture_safety", "Is draining safe while a graph is captured?", capture_safety::ask),
+    question("module_race", "Is draining safe while modules come and go?", function_names::what_crashes),
+    question("disable_under_load", "Can sampling be disabled and enabled under load?", disabling::under_load),
+    question("sampling_after_kill", "Does sampling work after a sampling process is killed?", disabling::after_kill),
+];
+
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some((values.get(values.len().checked_sub(1)? / 2)? + values[values.len() / 2]) / 2.0)
+}

@@ -1,0 +1,78 @@
+//! What each mode costs a program, against the same program with no profiler.
+
+use std::time::Instant;
+
+use serde_json::{Map, Value, json};
+use workloads::{Gpu, GpuError, Known, Model};
+
+use super::{Conclusion, found, median};
+use crate::runner::Lenient;
+use crate::selftest::Lab;
+use crate::task::{Attempt, Effort, Task, observe};
+
+const MODES: [&str; 4] = ["off", "sample", "trace", "auto"];
+pub const WORKLOADS: [&str; 3] = ["graph_step_ns", "eager_step_ns", "launch_ns"];
+const BURST: usize = 200;
+
+/// In a child: the mean time of a decode step, replayed and direct, and of a launch when nothing else is done.
+pub fn pace(gpu: Gpu, effort: Effort) -> Attempt {
+    let (model, known) = (Model::load(gpu)?, Known::load(gpu)?);
+    let layers = model.capture_layers()?.instantiate()?;
+    let mean_ns = |work: &dyn Fn() -> Result<(), GpuError>| {
+        // Raises the clocks, and outlasts the library's pause after modules were loaded.
+        effort.rounds(effort.pick(usize::MAX, 40), 0.3).try_for_each(|_| work())?;
+        let (began, mut rounds) = (Instant::now(), 0.0);
+        for _ in effort.rounds(effort.pick(usize::MAX, 400), 1.0) {
+            work()?;
+            rounds += 1.0;
+        }
+        Ok::<_, GpuError>(began.elapsed().as_nanos() as f64 / rounds)
+    };
+    observe!("graph_step_ns": mean_ns(&|| model.decode_step(0, || gpu.replay(&layers)))?);
+    observe!("eager_step_ns": mean_ns(&|| model.decode_step(0, || model.layers()))?);
+    let burst = || (0..BURST).try_for_each(|_| known.increment()).and_then(|()| gpu.synchronize());
+    observe!("launch_ns": mean_ns(&burst)? / BURST as f64);
+    Ok(())
+}
+
+/// By how many percent `workload` is slower in `with` than in `without`.
+pub fn slowdown(with: &Value, without: &Value, workload: &str) -> Option<f64> {
+    Some((with[workload].as_f64()? / without[workload].as_f64()? - 1.0) * 100.0)
+}
+
+pub fn measure(lab: &mut Lab) -> Conclusion {
+    let (repeats, line) = (lab.effort().pick(5, 2), lab.task_line(&Task::Pace));
+    let mut rounds = vec![MODES.map(|_| Value::Null); repeats];
+    let mut ran = MODES.map(|_| Value::Null);
+    for (repeat, round) in rounds.iter_mut().enumerate() {
+        // Each round starts with another mode, so that a GPU which warms up favours none.
+        for index in (0..MODES.len()).map(|step| (step + repeat) % MODES.len()) {
+            let name = format!("overhead-{}-{}", MODES[index], repeat + 1);
+            if index == 0 {
+                round[index] = lab.run(&name, &Task::Pace).completed()?.clone();
+            } else {
+                let profiled = lab.profile(&name, MODES[index], &line);
+                lab.discard_capture(&name, false);
+                let (observed, report) = profiled?;
+                (round[index], ran[index]) =
+                    (observed, json!({"ran": report["source"]["modes"], "loss": report["loss"]}));
+            }
+        }
+    }
+    let mut text = format!("Slowdown in percent, as the median and range of {repeats} interleaved rounds.");
+    let mut facts = Map::new();
+    for (index, mut fact) in ran.into_iter().enumerate().skip(1) {
+        let ran: Vec<_> = fact["ran"].list().iter().map(Value::text).collect();
+        text += &format!("\n{} (ran {}):", MODES[index], if ran.is_empty() { "nothing".into() } else { ran.join("+") });
+        for workload in WORKLOADS {
+            let all: Vec<_> = rounds.iter().filter_map(|round| slowdown(&round[index], &round[0], workload)).collect();
+            let (least, most) = all.iter().fold((f64::MAX, f64::MIN), |(a, b), &one| (a.min(one), b.max(one)));
+            let (middle, name) = (median(all).ok_or("a run gave no time")?, workload.trim_end_matches("_ns"));
+            text += &format!(" {} {middle:+.1} ({least:+.1} to {most:+.1}),", name.replace('_', " "));
+            fact[name] = json!({"median_percent": middle, "min_percent": least, "max_percent": most});
+        }
+        text.pop();
+        facts.insert(MODES[index].into(), fact);
+    }
+    found(text, facts.into())
+}

@@ -1,0 +1,41 @@
+//! What this machine can do: the logic of `pping doctor`, `pping demo` and `pping selftest`.
+//!
+//! The calling process never loads libcuda or libcupti, which can crash or hang. That happens in children of the same
+//! program, each with a time limit; the program passes their one argument to [`perform`]. Only the first visible GPU
+//! is tried.
+
+mod client;
+mod demo;
+mod doctor;
+mod experiments;
+mod machine;
+mod python;
+mod runner;
+mod selftest;
+mod task;
+
+use std::path::{Path, PathBuf};
+
+pub use demo::record_demo;
+pub use doctor::{Check, Diagnosis, Status, Surroundings, diagnose};
+pub use machine::{Host, Machine, Variables};
+pub use selftest::{Plan, Verdict, experiment_ids, self_test};
+pub use task::perform;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{path}: {cause}")]
+    File { path: PathBuf, cause: std::io::Error },
+    #[error("no temporary directory can be made: {0}. Set TMPDIR to one that you can write to")]
+    NoScratch(std::io::Error),
+    #[error("{0}")]
+    Simulation(String),
+    #[error("the demo did not run: {0}")]
+    Demo(String),
+}
+
+impl Error {
+    fn at(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
+}

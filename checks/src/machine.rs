@@ -1,0 +1,173 @@
+//! The driver and the GPUs at hand, real or simulated, and the libcupti that children are to load.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use tempfile::TempDir;
+
+use crate::Error;
+use crate::experiments::coexistence::Feature;
+use crate::experiments::frameworks;
+use crate::python::Python;
+use crate::runner::{Lenient, Run, Runner};
+use crate::task::{Attempt, Effort, Task, observe};
+
+/// Without persistence mode, starting the driver on eight GPUs takes tens of seconds.
+const START_LIMIT: Duration = Duration::from_secs(60);
+pub const OLDEST_CUDA: u64 = 12_000;
+
+pub type Variables = Vec<(&'static str, OsString)>;
+
+/// What the calling program lends.
+pub struct Host {
+    /// Has the subcommands `run`, and `child`, which calls [`crate::perform`].
+    pub program: PathBuf,
+    /// Checks a profile, and gives the variables that put a program on the stand-in with it.
+    pub simulation: fn(&Path) -> Result<Variables, String>,
+    /// Once set, the running child is killed and no other is waited for.
+    pub interrupted: Arc<AtomicBool>,
+}
+
+pub struct Machine {
+    pub(crate) runner: Runner,
+    pub(crate) scratch: TempDir,
+    pub(crate) python: Python,
+    pub(crate) driver: Run,
+    simulation: fn(&Path) -> Result<Variables, String>,
+    has_profile: bool,
+}
+
+impl Machine {
+    /// Starts the driver in a child: the stand-in if there is a `profile`, else whichever the loader finds.
+    pub fn survey(host: Host, profile: Option<&Path>) -> Result<Self, Error> {
+        let scratch = tempfile::Builder::new().prefix("pping-").tempdir().map_err(Error::NoScratch)?;
+        let mut runner = Runner { program: host.program, variables: Vec::new(), interrupted: host.interrupted };
+        if let Some(profile) = profile {
+            runner.variables = (host.simulation)(profile).map_err(Error::Simulation)?;
+            // Of two values for a variable, the later counts.
+            runner.variables.push(("PPING_SIMULATE", with_our_kernels(Some(profile), scratch.path())?.into()));
+        }
+        let (python, driver) = (Python::survey(&runner, scratch.path()), start_driver(&runner, scratch.path()));
+        let mut machine =
+            Self { runner, scratch, python, driver, simulation: host.simulation, has_profile: profile.is_some() };
+        if profile.is_none() {
+            let chosen = std::env::var_os("PPING_CUPTI").filter(|path| !path.is_empty());
+            let mut cupti = chosen.map(|path| Path::new(&path).canonicalize().unwrap_or(path.into()));
+            if machine.is_simulated() {
+                machine
+                    .runner
+                    .variables
+                    .push(("PPING_SIMULATE", with_our_kernels(None, machine.scratch.path())?.into()));
+            } else {
+                cupti = cupti.or_else(|| machine.python.cupti_copies(machine.cuda_version()).into_iter().next());
+            }
+            machine.runner.variables.extend(cupti.map(|path| ("PPING_CUPTI", path.into())));
+        }
+        Ok(machine)
+    }
+
+    /// Goes over to the stand-in driver with its default device.
+    pub fn simulate(&mut self) -> Result<(), Error> {
+        let profile = with_our_kernels(None, self.scratch.path())?;
+        self.runner.variables = (self.simulation)(&profile).map_err(Error::Simulation)?;
+        (self.driver, self.has_profile) = (start_driver(&self.runner, self.scratch.path()), true);
+        Ok(())
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.has_profile || self.devices().iter().any(|device| device["name"].text().ends_with(" (simulated)"))
+    }
+
+    /// Why our kernels cannot run here.
+    pub fn obstacle(&self) -> Option<String> {
+        if let Err(problem) = self.driver.completed() {
+            return Some(problem);
+        }
+        match self.devices().first() {
+            _ if self.cuda_version() < Some(OLDEST_CUDA) => Some("the driver is older than CUDA 12.0".into()),
+            Some(device) if compute_capability(device) >= (7, 5) => None,
+            Some(device) => Some(format!("{} is older than compute capability 7.5", device["name"].text())),
+            None => Some("the driver lists no GPU".into()),
+        }
+    }
+
+    /// Why nothing that runs here can be profiled.
+    pub fn profiling_obstacle(&self) -> Option<String> {
+        self.obstacle().or_else(|| self.try_features(&[]).completed().err())
+    }
+
+    pub(crate) fn devices(&self) -> &[Value] {
+        self.driver.observed["devices"].list()
+    }
+
+    /// As 1000 × major + 10 × minor.
+    pub(crate) fn cuda_version(&self) -> Option<u64> {
+        self.driver.observed["cuda_version"].as_u64()
+    }
+
+    /// The libcupti that children are told to load; without one they search as the library does.
+    pub(crate) fn chosen_cupti(&self) -> Option<&Path> {
+        self.runner.variables.iter().find(|(name, _)| *name == "PPING_CUPTI").map(|(_, path)| Path::new(path))
+    }
+
+    /// Loads CUPTI in a child, enables `features` in order, and runs a kernel under them.
+    pub(crate) fn try_features(&self, features: &[Feature]) -> Run {
+        let command = self.runner.task(&Task::Enable(features.to_vec()), self.effort());
+        self.runner.run(command, START_LIMIT, &self.scratch.path().join("cupti.log"))
+    }
+
+    pub(crate) fn effort(&self) -> Effort {
+        if self.is_simulated() { Effort::Brief } else { Effort::Full }
+    }
+
+    /// The release of the kernel module, such as `580.65.06`.
+    pub(crate) fn driver_version(&self) -> Option<String> {
+        let version = std::fs::read_to_string("/sys/module/nvidia/version").ok().filter(|_| !self.is_simulated())?;
+        Some(version.trim().into())
+    }
+}
+
+pub fn compute_capability(device: &Value) -> (u64, u64) {
+    (device["compute_capability_major"].count(), device["compute_capability_minor"].count())
+}
+
+pub fn spell_cuda(version: u64) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+fn start_driver(runner: &Runner, scratch: &Path) -> Run {
+    runner.run(runner.task(&Task::DescribeDriver, Effort::Full), START_LIMIT, &scratch.join("driver.log"))
+}
+
+/// Writes a copy of the profile that also has those of our kernels which it does not list itself.
+fn with_our_kernels(profile: Option<&Path>, scratch: &Path) -> Result<PathBuf, Error> {
+    let text = profile.map_or(Ok("{}".into()), |path| std::fs::read_to_string(path).map_err(Error::at(path)))?;
+    let parse = |text: &str| serde_json::from_str(text).map_err(|error| Error::Simulation(error.to_string()));
+    let mut merged: Map<String, Value> = parse(text.trim_start_matches('\u{feff}'))?;
+    let ours: Map<String, Value> = parse(workloads::STAND_IN_KERNELS)?;
+    if let Value::Object(kernels) = merged.entry("kernels").or_insert(json!({})) {
+        for (name, kernel) in ours.into_iter().chain([frameworks::stand_in_kernel()]) {
+            kernels.entry(name).or_insert(kernel);
+        }
+    }
+    let path = scratch.join("profile.json");
+    std::fs::write(&path, format!("{:#}", Value::from(merged))).map_err(Error::at(&path))?;
+    Ok(path)
+}
+
+/// In a child.
+pub fn describe_driver() -> Attempt {
+    workloads::load_driver()?;
+    let driver = cupti_sys::Driver::already_loaded().ok_or(workloads::GpuError::NoDriver)?;
+    observe!("loaded": true, "cuda_version": driver.version(), "stage": "starting the driver");
+    workloads::start_driver()?;
+    for device in (0..).map_while(|ordinal| driver.device(ordinal)) {
+        let attributes = device.attributes.into_iter().map(|(name, value)| (name, json!(value)));
+        observe!("devices": [attributes.chain([("name", json!(device.name))]).collect::<Value>()]);
+    }
+    Ok(())
+}

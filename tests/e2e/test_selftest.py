@@ -1,0 +1,142 @@
+"""The self-test's logic on the stand-in: each fault must change the matching answer, or fail the matching check."""
+
+import ctypes.util
+import json
+import signal
+import sys
+import tarfile
+
+import pytest
+from harness import wait_until
+
+NO_SASS = {"PPING_NVDISASM": "/no/nvdisasm"}
+
+
+def selftest(pping, only, *flags, status=0, env=None, **profile):
+    flags = ["--json", "--simulate", pping.profile(**profile), "--only", only, *flags]
+    verdict = json.loads(pping("selftest", *flags, env=NO_SASS | (env or {}), status=status).stdout)
+    assert verdict["verdict"] == "simulated"
+    return verdict, {finding["id"]: finding for finding in verdict["experiments"]}
+
+
+def archive_of(folder):
+    (path,) = folder.glob("pping-selftest-*.tar.gz")
+    with tarfile.open(path) as archive:
+        files = [member for member in archive if member.isfile()]
+        return {member.name.split("/", 1)[1]: archive.extractfile(member).read() for member in files}
+
+
+def test_a_whole_run_answers_everything_and_leaves_one_archive(pping, tmp_path):
+    (tmp_path / "empty.json").write_text("{}")
+    env = NO_SASS | {"PPING_SIMULATE": "empty.json", "VIRTUAL_ENV": sys.prefix, "PPING_PERIOD": "9"}
+    result = pping("selftest", "-o", "out", env=env, timeout=300)
+    assert "Verdict: simulated" in result.stdout and "passed" not in result.stdout
+    assert len(list((tmp_path / "out").iterdir())) == 1
+    files = archive_of(tmp_path / "out")
+    assert files["verdict.txt"].decode() == result.stdout
+    verdict = json.loads(files["verdict.json"])
+    assert verdict["environment"]["cupti"]["version"] == 130001
+    assert verdict["environment"]["gpu"]["name"].endswith("(simulated)")
+
+    findings = {finding["id"]: finding for finding in verdict["experiments"]}
+    assert findings.pop("pytorch")["outcome"] == "skipped"
+    for finding in findings.values():
+        assert finding["outcome"] == ("ok" if finding["kind"] == "check" else "answered"), finding
+        assert finding["runs"] and all(name in verdict["runs"] for name in finding["runs"])
+    facts = {name: finding["facts"] for name, finding in findings.items()}
+    assert facts["graph_call_sites"]["sample"] == {"captured_once": 1000, "captured_twice": 2000}
+    assert facts["sample_rate"]["auto"]["chase_pointers"]["ratio"] == pytest.approx(1, abs=0.1)
+    assert facts["overhead"]["auto"]["ran"] == ["sample", "trace"]
+    assert facts["injection"]["calls"] == 1 and facts["injection"]["fork_after_init"]["init_code"] == 3
+    assert facts["exit"] == {"exit": {"driver_code": 0, "context_active": True}, "_exit": None, "SIGTERM": None}
+    assert facts["coexistence"]["tracing_first"]["both_work"]
+    assert facts["record_ids"]["nodes_lead_to_capture"] and facts["record_ids"]["replay_correlates"]
+    assert facts["totals"] == {"totals": "per call", "records_add_up": True, "many_drains_over_one": 1}
+    written_at = facts["configuration_buffer"]["continuous"]["written_at"]
+    assert written_at == ["load after unload", "GetData after load", "Disable"]
+    assert facts["cubin_hash"] == {"reaches_records": True, "tells_twins_apart": True, "on_loading_thread": True}
+    assert facts["function_names"] == {"ownership": "shared"}
+    assert all(case["safe"] is not False for case in facts["capture_safety"].values())
+
+    # Only the experiment that misuses CUPTI on purpose may be told off.
+    told_off = {name for name, text in files.items() if b"stand-in violation" in text}
+    assert told_off and all(name.startswith("logs/race-") for name in told_off)
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert pping.report(capture="captures/known-auto")["totals"]["launches"] == 3901
+
+
+@pytest.mark.parametrize(
+    ("profile", "failing", "sound"),
+    [
+        ({"faults": ["no_permission"]}, "memory_stall,barrier_stall,sample_rate", "durations"),
+        ({"faults": ["subscriber_taken"]}, "launch_counts", "results_unchanged"),
+        ({"faults": ["zero_times=10"]}, "durations", "launch_counts"),
+        ({"faults": ["dropped_records=100"]}, "nothing_lost", "sample_rate"),
+        ({"faults": ["graph_callbacks_withheld"]}, "graph_call_sites", "memory_stall"),
+        (
+            {"kernels": {"chase_pointers": {"samples": {"0x0": {"long_scoreboard": 99}}}}},
+            "memory_stall,sample_rate",
+            "",
+        ),
+    ],
+)
+def test_a_fault_fails_the_matching_checks(pping, profile, failing, sound):
+    verdict, _ = selftest(pping, f"{failing},{sound or 'barrier_stall'}", status=1, **profile)
+    assert verdict["failed_checks"] == failing.split(",")
+
+
+@pytest.mark.parametrize(
+    ("fault", "experiment", "path", "value"),
+    [
+        ("inject_twice", "injection", "calls", 2),
+        ("driver_gone_at_exit", "exit", "exit.driver_code", 4),
+        ("sampling_excludes_tracing", "coexistence", "tracing_first.both_work", False),
+        ("tracing_silences_sampling", "coexistence", "sampling_first.both_work", False),
+        ("graph_callbacks_withheld", "record_ids", "nodes_lead_to_capture", False),
+        ("cumulative_totals", "totals", "totals", "cumulative"),
+        ("dropped_samples=5000", "totals", "totals", "per call"),
+        ("hash_callback_ignored", "cubin_hash", "reaches_records", False),
+        ("function_name_fresh", "function_names", "ownership", "copy_per_record"),
+        ("function_name_null", "function_names", "ownership", "null"),
+        ("hardware_buffer_breaks_get_data", "period_cost", "16-with-64M-buffer.failed_drains", True),
+        ({"call": "cuptiPCSamplingEnable", "code": 26, "nth": 3}, "disable_under_load", "survived", False),
+    ],
+)
+def test_a_fault_changes_the_matching_answer(pping, fault, experiment, path, value):
+    fact = selftest(pping, experiment, faults=[fault])[1][experiment]["facts"]
+    for key in path.split("."):
+        fact = fact[key]
+    assert type(value)(fact) == value and fact is not None
+
+
+def test_a_hang_is_recorded_and_the_rest_goes_on(pping):
+    faults = [{"call": "cuptiPCSamplingGetData", "block_ms": 600_000}]
+    verdict, findings = selftest(pping, "totals,sampling_after_kill", "--time-limit", "2s", faults=faults)
+    assert findings["totals"]["outcome"] == "inconclusive" and "hung" in findings["totals"]["answer"]
+    assert verdict["runs"]["totals-in-1"]["ending"] == "timed_out"
+    assert verdict["runs"]["totals-in-1"]["observed"]["reasons"]
+    assert verdict["runs"]["killed-while-sampling"]["ending"] == {"signal": 9}
+
+
+def test_an_interrupted_run_keeps_what_it_has(pping, tmp_path):
+    profile = pping.profile(faults=[{"call": "cuptiPCSamplingGetData", "block_ms": 600_000}])
+    process = pping.start([pping.binary, "selftest", "--simulate", profile, "--only", "totals"])
+    wait_until(lambda: list(tmp_path.glob("*.tar.gz")))
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 1
+    assert json.loads(archive_of(tmp_path)["verdict.json"])["experiments"][0]["outcome"] == "unfinished"
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a CUDA driver")
+def test_without_a_gpu_it_says_so_and_leaves_nothing(pping, tmp_path):
+    result = pping("selftest", "-o", "out", status=1)
+    assert "no GPU" in result.stderr and not result.stdout and not list(tmp_path.iterdir())
+
+
+def test_bad_usage_is_refused(pping, tmp_path):
+    (tmp_path / "file").write_text("kept")
+    assert "file" in pping("selftest", "-o", "file", "--simulate", pping.profile(), status=2).stderr
+    assert "launch_counts" in pping("selftest", "--only", "nonsense", status=2).stderr
+    assert (tmp_path / "file").read_text() == "kept"
