@@ -1,13 +1,13 @@
 //! The libraries that this program carries, unpacked on demand into a directory that is named after their content.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, CString, OsString, c_char};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::runtime_dir;
+use crate::{output, runtime_dir};
 
 macro_rules! built {
     ($name:literal) => {
@@ -62,6 +62,16 @@ pub fn simulation(profile: &Path) -> Result<Vec<(&'static str, OsString)>> {
         keys.get("cupti_version").and_then(serde_json::Value::as_u64).is_some_and(|version| version < 130_000);
 
     let folder = standin()?;
+    match check_profile(&folder, profile)? {
+        Ok(unknown_keys) if unknown_keys.is_empty() => {}
+        Ok(unknown_keys) => {
+            output::say(&format!("{}: these keys mean nothing to the stand-in: {unknown_keys}", profile.display()))
+        }
+        Err(problem) => return Err(unreadable(problem)),
+    }
+    if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b":;".contains(byte)) {
+        bail!("{} cannot go on LD_LIBRARY_PATH. Set PPING_RUNTIME_DIR to a path without : or ;", folder.display());
+    }
     let mut search_path = folder.clone().into_os_string();
     if let Some(rest) = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
         search_path.extend([":".into(), rest].iter().map(OsString::as_os_str));
@@ -73,6 +83,20 @@ pub fn simulation(profile: &Path) -> Result<Vec<(&'static str, OsString)>> {
         // Triton links its launcher against the libcuda that ldconfig lists, unless it is told otherwise.
         ("TRITON_LIBCUDA_PATH", folder.into()),
     ])
+}
+
+/// Asks the stand-in itself, which answers with the keys that it ignores, or with what is wrong.
+fn check_profile(standin: &Path, profile: &Path) -> Result<Result<String, String>> {
+    let (path, mut message) = (CString::new(profile.as_os_str().as_encoded_bytes())?, [0u8; 1024]);
+    // SAFETY: the library is our own, this is the function's signature, and the buffer has the stated size.
+    let is_usable = unsafe {
+        let library = libloading::Library::new(standin.join("libcuda.so.1"))?;
+        let check =
+            library.get::<unsafe extern "C" fn(*const c_char, *mut u8, usize) -> bool>("standin_check_profile")?;
+        check(path.as_ptr(), message.as_mut_ptr(), message.len())
+    };
+    let message = CStr::from_bytes_until_nul(&message)?.to_string_lossy().into_owned();
+    Ok(if is_usable { Ok(message) } else { Err(message) })
 }
 
 fn unpack(kind: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {

@@ -77,6 +77,11 @@ pub trait Sink {
     fn note(&self, text: &str);
 }
 
+/// Does the one-time look-ups that take the loader's lock, so that no [`capture`] waits behind a `dlopen`.
+pub fn prepare() {
+    loader::prepare();
+}
+
 /// The sink's id for the calling thread's stack, which starts at the caller. `None` if the sink had no room for it.
 #[inline(never)]
 pub fn capture(sink: &impl Sink) -> Option<u32> {

@@ -151,6 +151,10 @@ impl Graphs {
     /// `created` are the nodes that the driver made for the executable, whose ids its activity records will carry.
     pub fn instantiated(&mut self, executable: usize, graph: usize, created: &[usize]) {
         self.executable_destroyed(executable);
+        // A graph of which no node was announced is unknown, not empty.
+        if !self.graphs.contains_key(&graph) {
+            return;
+        }
         let slots = self.flatten(graph);
         let position_of: HashMap<usize, u32> = slots.iter().map(|slot| slot.source).zip(1..).collect();
         let mut node_ids = Vec::with_capacity(slots.len());

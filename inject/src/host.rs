@@ -13,7 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 static INERT: AtomicBool = AtomicBool::new(false);
 
 #[inline]
-pub fn is_inert() -> bool {
+fn is_inert() -> bool {
     INERT.load(Ordering::Relaxed)
 }
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use wire::{Counter, Definition, Lane, LogWriter, SharedMemory, WireRecord};
+use wire::{Counter, Definition, Lane, LogWriter, Priority, SharedMemory, WireRecord};
 
 use crate::host::{self, lock};
 use crate::id_cache::hash_of;
@@ -80,14 +80,6 @@ impl Outlet {
             host::say(text);
         }
     }
-
-    /// For an engine's thread: drops and counts if the ring is full.
-    #[inline]
-    pub fn send(&self, lane: &mut Lane, record: &impl WireRecord) {
-        if !lane.push(&self.memory, record) {
-            self.memory.count(Counter::LostRecords, 1);
-        }
-    }
 }
 
 impl callstack::Sink for Outlet {
@@ -113,7 +105,6 @@ impl callstack::Sink for Outlet {
 }
 
 /// A lane for bursts of records. On our own thread it may wait for room, but only while the collector is making some.
-#[derive(Default)]
 pub struct BulkLane {
     lane: Lane,
     /// The reader's progress when we last gave up on it.
@@ -122,6 +113,10 @@ pub struct BulkLane {
 
 impl BulkLane {
     const PATIENCE: Duration = Duration::from_millis(400);
+
+    pub fn new(priority: Priority) -> Self {
+        Self { lane: Lane::new(priority), stalled_at: None }
+    }
 
     #[inline]
     #[must_use]

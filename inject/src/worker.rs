@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use cupti_sys::Driver;
-use wire::Definition;
+use wire::{Definition, Priority};
 
 use crate::host::{self, lock};
 use crate::link;
@@ -106,7 +106,7 @@ impl<'a> Chores<'a> {
         let now = Instant::now();
         let mut chores = Self {
             profiler,
-            lane: BulkLane::default(),
+            lane: BulkLane::new(Priority::Trace),
             ticked: (now, host::now()),
             linked_at: now,
             has_said_unlinked: false,

@@ -3,11 +3,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use capture::OpenMode;
 use collector::{Collector, Status};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::recording::{self, Recording, Variables};
-use crate::{embedded, output, runtime_dir};
+use crate::{embedded, output, runtime_dir, supervisor};
 
 /// Collect from any program that was started with CUDA_INJECTION64_PATH
 #[derive(clap::Args)]
@@ -27,7 +27,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !variables.complaints.is_empty() {
         bail!(variables.complaints.join("; "));
     }
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let hang_up = Some(SIGHUP).filter(|&signal| !supervisor::is_ignored(signal));
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
+    supervisor::raise_descriptor_limit();
     let (directory, socket) = (config.output.clone(), config.socket.clone());
     let mut collector = Collector::start(config)?;
     output::say(&format!("collecting into {}, listening at {}", directory.display(), socket.display()));

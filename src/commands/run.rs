@@ -1,19 +1,16 @@
 use std::ffi::{OsStr, OsString};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use capture::OpenMode;
-use collector::Collector;
-use rustix::process::{Pid, Resource, Rlimit, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use collector::{Collector, CollectorError};
 use wire::settings::{Mode, Period, parse_size, parse_switch};
 
 use crate::recording::{self, Recording, Variables};
+use crate::supervisor::{self, Supervisor};
 use crate::{embedded, output, runtime_dir};
 
 const INJECTION: &str = "CUDA_INJECTION64_PATH";
@@ -53,6 +50,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     command.args(&args.command[1..]);
 
     let mut variables = Variables::default();
+    if Variables::path("PPING_RUNTIME_DIR").is_some()
+        && variables.read("PPING_RUNTIME_DIR", |_| runtime_dir::find()).is_none()
+    {
+        // SAFETY: no other thread has been started yet.
+        unsafe { std::env::remove_var("PPING_RUNTIME_DIR") };
+    }
     let simulation = match &args.simulate {
         Some(profile) => Some(embedded::simulation(profile)?),
         None => variables.read("PPING_SIMULATE", |profile| embedded::simulation(Path::new(profile))),
@@ -68,11 +71,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let private_socket =
         || Ok(runtime_dir::find()?.join(format!("run-{}-{:x}.sock", std::process::id(), collector::now() as u32)));
+    let socket_is_from_variable = args.recording.socket.is_none() && Variables::path("PPING_SOCKET").is_some();
     let mut config = args.recording.config(OpenMode::New, &mut variables, private_socket)?;
     config.command = args.command.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
     config.simulated = simulation.is_some();
     let library = embedded::library()?;
-    command.env(INJECTION, &library).env("PPING_SOCKET", &config.socket);
     // The library reads, and complains about, the variables that no flag replaces.
     let flags = [
         ("PPING_MODE", args.mode.map(|mode| mode.to_string())),
@@ -83,7 +86,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     command.envs(flags.into_iter().filter_map(|(name, value)| Some((name, value?))));
 
     let directory = config.output.clone();
-    let mut collector = Collector::start(config)?;
+    let mut collector = match Collector::start(config.clone()) {
+        Err(CollectorError::Socket { path, source }) if socket_is_from_variable => {
+            variables.complaints.push(format!("PPING_SOCKET={path:?} cannot be used: {source}"));
+            config.socket = private_socket()?;
+            Collector::start(config.clone())
+        }
+        started => started,
+    }?;
+    command.env(INJECTION, &library).env("PPING_SOCKET", &config.socket);
     // A bad variable never stops the engine.
     variables.complaints.into_iter().for_each(|complaint| collector.warn(format!("{complaint}; it is ignored")));
     if let Some(other) = Variables::path(INJECTION).filter(|other| other.file_name() != library.file_name()) {
@@ -99,22 +110,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
             bail!(cannot_run(&error));
         }
     };
-    // Only now, so that the command inherits the signals that were ignored, as under nohup.
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])?;
-    let status = supervise(&mut child, &mut collector, &mut signals)?;
+    let mut supervisor = Supervisor::start()?;
+    supervisor::raise_descriptor_limit();
+    let status = supervisor.wait(&mut child, || _ = collector.poll())?;
 
-    let mut is_interrupted = || signals.pending().count() > 0;
     let deadline = Instant::now() + STRAGGLER_PATIENCE;
     while collector.poll().engines > 0 {
-        if Instant::now() > deadline || is_interrupted() {
+        if Instant::now() > deadline || supervisor.is_interrupted() {
             collector.warn("processes that the command left running are not followed further. `pping collect` suits programs that detach".into());
             break;
         }
     }
-    if let Err(error) = recording::complete(collector, &directory, is_interrupted) {
+    if let Err(error) = recording::complete(collector, &directory, || supervisor.is_interrupted()) {
         output::say(&format!("the capture is not complete: {error}"));
     }
-    Ok(end_like(status))
+    Ok(supervisor.end_like(status))
 }
 
 /// Finds a mistyped command before anything is created.
@@ -133,34 +143,4 @@ fn check_runnable(program: &OsStr) -> Result<(), &'static str> {
     } else {
         Err("command not found. Check its spelling and PATH")
     }
-}
-
-fn supervise(
-    child: &mut Child,
-    collector: &mut Collector,
-    signals: &mut SignalsInfo<WithRawSiginfo>,
-) -> Result<ExitStatus> {
-    loop {
-        collector.poll();
-        // What the terminal sends, such as Ctrl-C, has reached the command already.
-        for signal in signals.pending().filter(|signal| signal.si_code != libc::SI_KERNEL) {
-            if let Some(signal) = Signal::from_named_raw(signal.si_signo) {
-                let _ = rustix::process::kill_process(Pid::from_child(child), signal);
-            }
-        }
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-    }
-}
-
-/// Dies of the command's signal if it had one, so that a shell or a supervisor sees the same.
-fn end_like(status: ExitStatus) -> ExitCode {
-    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
-    // The first process of a container cannot be killed by its own signal.
-    if !rustix::process::getpid().is_init() {
-        let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-        let _ = signal_hook::low_level::emulate_default_handler(signal);
-    }
-    ExitCode::from(128 + signal as u8)
 }

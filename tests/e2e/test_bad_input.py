@@ -120,3 +120,18 @@ def test_a_damaged_unpacked_library_is_replaced(pping):
     whole = library.read_bytes()
     library.write_bytes(whole[:100])
     assert pping("lib-path", env=env).stdout == f"{library}\n" and library.read_bytes() == whole
+
+
+def test_an_unusable_socket_or_runtime_directory_in_a_variable_does_not_stop_the_engine(pping):
+    env = {"PPING_SOCKET": str(pping.profile()), "PPING_RUNTIME_DIR": "/proc/x", "XDG_CACHE_HOME": str(pping.folder)}
+    report = pping.run("saxpy(2)", env=env)
+    assert_exact(report, {"saxpy": 2})
+    assert "PPING_SOCKET" in notes(report) and "PPING_RUNTIME_DIR" in notes(report)
+
+
+def test_a_profile_is_checked_before_anything_runs(pping):
+    for profile, said in [({"faults": ["no_permision"]}, "no_permision"), ({"device": {"sm_count": "many"}}, "column")]:
+        assert said in pping("run", "--simulate", pping.profile(**profile), "true", status=2).stderr
+    assert os.listdir(pping.folder) == ["profile.json"]
+    mistyped = pping.profile(kernels={"saxpy": {"duration": 5}})
+    assert "kernels.saxpy.duration" in pping("run", "--simulate", mistyped, "true").stderr

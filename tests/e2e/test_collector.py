@@ -189,3 +189,13 @@ def test_signals_reach_the_command_and_its_status_is_ours(pping):
     os.kill(run.pid, signal.SIGTERM)
     assert run.wait(60) == 9
     assert_exact(pping.report(), {"saxpy": 2})
+
+
+def test_a_signal_to_the_whole_group_reaches_the_command_once(pping):
+    body = "import signal; signal.signal(15, lambda *_: print('signal')); print('ready', flush=True); time.sleep(1.5)"
+    command = ["setsid", pping.binary, "run", "-o", "capture", "--simulate", pping.profile(), "--", *pping.script(body)]
+    run = pping.start(command)
+    assert run.stdout.readline() == "ready\n"
+    time.sleep(0.3)
+    os.killpg(run.pid, signal.SIGTERM)
+    assert run.communicate(timeout=60)[0] == "signal\n"

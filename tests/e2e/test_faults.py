@@ -2,6 +2,7 @@
 happened. The harness fails any run in which the stand-in saw a misuse."""
 
 import shutil
+import subprocess
 
 import pytest
 from harness import KERNELS, assert_exact, cubin, kernels, notes
@@ -287,3 +288,88 @@ def test_a_process_without_a_context_is_silent_and_starts_no_thread(pping):
     script = "import ctypes, os; ctypes.CDLL('libcuda.so.1').cuInit(0); print([open(f'/proc/self/task/{t}/comm').read() for t in os.listdir('/proc/self/task')])"
     engine = pping.engine([pping.script("")[0], "-c", script])
     assert engine.finish() == "" and "pping" not in engine.stdout
+
+
+def test_a_threads_first_launch_does_not_wait_for_the_loader(pping):
+    """A library's constructor holds the loader's lock, and here it waits for a new thread that launches."""
+    (pping.folder / "constructor.c").write_text("""
+        #include <pthread.h>
+        #include <stdlib.h>
+        int cuCtxSetCurrent(void *), cuLaunchKernel(void *, int, int, int, int, int, int, int, void *, void *, void *);
+        static void *handle(const char *name) { return (void *)strtoul(getenv(name), 0, 10); }
+        static void *launch(void *unused) {
+            cuCtxSetCurrent(handle("CONTEXT"));
+            cuLaunchKernel(handle("FUNCTION"), 1, 1, 1, 1, 1, 1, 0, 0, 0, 0);
+            return unused;
+        }
+        __attribute__((constructor)) static void start(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, launch, 0);
+            pthread_join(thread, 0);
+        }
+    """)
+    link = [f"-L{pping.injection()['LD_LIBRARY_PATH']}", "-lcuda", "-Wl,-z,now"]
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "constructor.c", "-o", "libstart.so", *link], cwd=pping.folder, check=True
+    )
+    body = """
+        os.environ.update(CONTEXT=str(gpu.context.value), FUNCTION=str(saxpy.handle.value))
+        gpu.ctypes.CDLL("./libstart.so")
+    """
+    assert_exact(pping.run(body), {"saxpy": 1})
+
+
+def test_our_descriptors_never_take_the_place_of_closed_standard_streams(pping):
+    body = "saxpy(3)\nsys.exit(any(os.path.exists(f'/proc/self/fd/{number}') for number in range(3)))"
+    assert_exact(pping.run(["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *pping.script(body)]), {"saxpy": 3})
+
+
+def test_the_last_samples_are_drained_though_another_thread_keeps_loading_code(pping):
+    (pping.folder / "loader.c").write_text("""
+        #include <unistd.h>
+        int cuCtxSetCurrent(void *), cuModuleLoadData(void **, void *);
+        void *keep_loading(void **arguments) {
+            void *context = arguments[0], *image = arguments[1], *module;
+            for (cuCtxSetCurrent(context);; usleep(50000)) cuModuleLoadData(&module, image);
+        }
+    """)
+    link = [f"-L{pping.injection()['LD_LIBRARY_PATH']}", "-lcuda"]
+    subprocess.run(["cc", "-shared", "-fPIC", "loader.c", "-o", "libloader.so", *link], cwd=pping.folder, check=True)
+    body = f"""
+        libc, image = gpu.ctypes.CDLL(None), open({str(cubin())!r}, "rb").read()
+        arguments = (gpu.c_void_p * 2)(gpu.context, gpu.ctypes.cast(image, gpu.c_void_p))
+        libc.pthread_create(gpu.byref(gpu.c_void_p()), None, gpu.ctypes.CDLL("./libloader.so").keep_loading, arguments)
+        time.sleep(0.2)
+        saxpy(100)
+        libc.exit(0)
+    """
+    assert_exact(pping.run(body, faults=["module_race=100"]), {"saxpy": 100})
+
+
+def test_unloading_many_idle_modules_does_not_drain_for_each(pping):
+    body = f"""
+        modules = [gpu.Module({str(cubin())!r}) for _ in range(200)]
+        saxpy()
+        time.sleep(1.6)
+        for module in modules:
+            module.unload()
+    """
+    # The 50th drain would fail, and say so.
+    report = pping.run(body, faults=[{"call": "cuptiPCSamplingGetData", "code": 999, "nth": 50}])
+    assert_exact(report, {"saxpy": 1})
+    assert "999" not in notes(report)
+
+
+def test_replays_of_an_unknown_graph_are_marked_as_uncounted_without_tracing(pping):
+    body = "graph = gpu.Graph(); graph.add_kernel(saxpy); graph.instantiate()(20)"
+    report = pping.run(body, "--mode", "sample", faults=["graph_callbacks_withheld"])
+    assert "20 graph replays are not counted" in notes(report) and report["loss"]["is_lower_bound"]
+
+
+def test_shares_fall_back_on_samples_when_most_launches_have_no_time(pping):
+    report = pping.run("reduce(30); time.sleep(0.3); saxpy(200)", faults=["foreign_tracer=31"])
+    assert report["totals"]["shares_are_of_samples"] and report["loss"]["is_lower_bound"]
+    assert [(row["name"], row["share"]) for row in report["kernels"]] == [
+        ("saxpy", 10_000 / 10_300),
+        ("reduce", 300 / 10_300),
+    ]

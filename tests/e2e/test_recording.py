@@ -208,3 +208,12 @@ def test_a_program_that_uses_no_gpu_gives_an_empty_report_that_says_so(pping):
     report = pping.run([sys.executable, "-c", "pass"], kernels=KERNELS)
     assert (report["kernels"], report["source"]["modes"], report["totals"]["samples"]) == ([], [], None)
     assert "no process initialized CUDA" in notes(report)
+
+
+@pytest.mark.parametrize("columns", [60, 80, 200])
+def test_every_view_fits_the_terminal(pping, columns):
+    pping.run(WORK, sass=True)
+    for view in [[], ["--kernel", "saxpy"], ["--by", "line"], ["--by", "shape"], ["--tree"]]:
+        shown = pping("report", "capture", *view, env={"COLUMNS": str(columns)}).stdout
+        assert "saxpy" in shown or "basic.cu" in shown or "grid 1" in shown
+        assert max(map(len, shown.splitlines())) <= columns, shown

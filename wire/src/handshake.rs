@@ -15,6 +15,7 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 
+use crate::memory::above_standard_streams;
 use crate::{SharedMemory, VERSION};
 
 const MAGIC: [u8; 8] = *b"PPINGCUP";
@@ -26,6 +27,8 @@ pub enum HandshakeError {
     OtherUser(u32),
     #[error("the other side is not a pping library")]
     NotPping,
+    #[error("its shared memory did not arrive; raise the collector's limit on open files (ulimit -n)")]
+    NoDescriptor,
     #[error("the other side hung up")]
     HungUp,
     #[error(
@@ -74,6 +77,7 @@ pub fn receive_memory(socket: BorrowedFd<'_>) -> Result<Option<SharedMemory>, Ha
     match (magic, u32::from_le_bytes(version), descriptor) {
         (MAGIC, VERSION, Some(memory)) => Ok(Some(SharedMemory::open(memory.as_fd())?)),
         (MAGIC, version, _) if version != VERSION => Err(HandshakeError::OtherVersion(version)),
+        (MAGIC, ..) => Err(HandshakeError::NoDescriptor),
         _ => Err(HandshakeError::NotPping),
     }
 }
@@ -92,7 +96,7 @@ fn check_user(socket: BorrowedFd<'_>) -> Result<(), HandshakeError> {
 }
 
 fn dial(path: &Path) -> io::Result<OwnedFd> {
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+    let socket = above_standard_streams(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?)?;
     with_address(path, |address| net::connect(&socket, address))?;
     Ok(socket)
 }

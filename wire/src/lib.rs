@@ -17,7 +17,7 @@ pub use handshake::{HandshakeError, Listener, connect, has_hung_up, receive_memo
 pub use log::{Budget, Entry, LogError, LogReader, LogWriter};
 pub use memory::{Counter, SharedMemory};
 pub use record::{Drain, Kernel, Launch, Record, Records, Replay, Sample, Shape, Transfer, WireRecord};
-pub use ring::{Lane, RingReader};
+pub use ring::{Lane, Priority, RingReader};
 
 /// Raised with every change to a record, a definition or the memory's layout. Both sides must have the same.
 pub const VERSION: u32 = 1;

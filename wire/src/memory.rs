@@ -1,7 +1,7 @@
 //! The sealed memfd and its layout. All access to shared bytes goes through this module.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use memmap2::MmapRaw;
@@ -74,7 +74,10 @@ impl SharedMemory {
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < TOTAL_BYTES as u64) {
             return Err(io::Error::other("the file size limit (ulimit -f) is below 620 MB"));
         }
-        let file = rustix::fs::memfd_create("pping", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file = above_standard_streams(rustix::fs::memfd_create(
+            "pping",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?)?;
         rustix::fs::ftruncate(&file, TOTAL_BYTES as u64)?;
         rustix::fs::fcntl_add_seals(&file, SEALS | SealFlags::SEAL)?;
         Ok((Self::open(file.as_fd())?, file))
@@ -152,4 +155,9 @@ impl SharedMemory {
     pub fn reader_progress(&self) -> u64 {
         self.header().released.load(Ordering::Relaxed)
     }
+}
+
+/// In a program whose standard output is closed a new descriptor takes its number, and would get all that is printed.
+pub(crate) fn above_standard_streams(descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    if descriptor.as_raw_fd() > 2 { Ok(descriptor) } else { Ok(rustix::io::fcntl_dupfd_cloexec(&descriptor, 3)?) }
 }

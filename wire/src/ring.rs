@@ -11,16 +11,36 @@ use crate::record::{Records, WireRecord};
 
 const CLOSED: u32 = 1 << 31;
 
+/// When the ring fills up, trace records are refused first and samples last: that is the order of their bulk.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    Trace,
+    Launches,
+    Samples,
+}
+
+impl Priority {
+    /// The words of the bitmap, 1 MB each, whose blocks it may take. Its own come first.
+    fn words(self) -> std::ops::Range<usize> {
+        const ALL: usize = BLOCKS / 64;
+        match self {
+            Self::Trace => 10..ALL,
+            Self::Launches => 2..ALL,
+            Self::Samples => 0..ALL,
+        }
+    }
+}
+
 /// One writer's place in the ring.
-#[derive(Default)]
 pub struct Lane {
+    priority: Priority,
     block: Option<usize>,
     written: usize,
 }
 
 impl Lane {
-    pub const fn new() -> Self {
-        Self { block: None, written: 0 }
+    pub const fn new(priority: Priority) -> Self {
+        Self { priority, block: None, written: 0 }
     }
 
     /// Publishes `record`, or returns false if the ring is full.
@@ -30,7 +50,7 @@ impl Lane {
         let size = size_of::<u32>() + size_of::<R>();
         if self.block.is_none() || self.written + size > BLOCK_BYTES {
             self.close(memory);
-            self.block = claim(memory);
+            self.block = claim(memory, self.priority);
         }
         let Some(block) = self.block else { return false };
         let at = SharedMemory::block_start(block) + self.written;
@@ -52,9 +72,10 @@ impl Lane {
 }
 
 #[cold]
-fn claim(memory: &SharedMemory) -> Option<usize> {
+fn claim(memory: &SharedMemory, priority: Priority) -> Option<usize> {
     let header = memory.header();
-    for (index, word) in header.claimed.iter().enumerate() {
+    for index in priority.words() {
+        let word = &header.claimed[index];
         let mut taken = word.load(Relaxed);
         while taken != u64::MAX {
             let bit = taken.trailing_ones() as usize;

@@ -45,7 +45,7 @@ fn every_accepted_record_arrives_once_and_whole() {
         let writers: Vec<_> = (0..THREADS as u32)
             .map(|thread| {
                 scope.spawn(move || {
-                    let mut lane = Lane::new();
+                    let mut lane = Lane::new(Priority::Samples);
                     (0..EACH).map(|index| lane.push(memory, &launch(thread, index))).collect::<Vec<_>>()
                 })
             })
@@ -60,7 +60,7 @@ fn every_accepted_record_arrives_once_and_whole() {
 #[test]
 fn a_full_ring_refuses_until_it_is_read() {
     let (memory, _file) = SharedMemory::create().unwrap();
-    let mut lane = Lane::new();
+    let mut lane = Lane::new(Priority::Samples);
     let accepted = (0..).take_while(|&index| lane.push(&memory, &launch(0, index))).count();
     assert_eq!(accepted, 1536 * (16384 / 56));
     let mut next = 0;
@@ -70,6 +70,16 @@ fn a_full_ring_refuses_until_it_is_read() {
     });
     assert_eq!(next as usize, accepted);
     assert!(lane.push(&memory, &launch(0, 0)));
+}
+
+#[test]
+fn a_flood_of_trace_records_leaves_room_for_launches_and_they_for_samples() {
+    let (memory, _file) = SharedMemory::create().unwrap();
+    let megabytes = [Priority::Trace, Priority::Launches, Priority::Samples].map(|priority| {
+        let mut lane = Lane::new(priority);
+        (0..).take_while(|&index| lane.push(&memory, &launch(0, index))).count() / (64 * (16384 / 56))
+    });
+    assert_eq!(megabytes, [14, 8, 2]);
 }
 
 #[test]

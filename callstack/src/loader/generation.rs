@@ -34,9 +34,8 @@ fn locked() -> Counts {
 }
 
 fn unlocked() -> Option<Counts> {
-    static GLOBALS: Lazy = Lazy::new();
     static LOADS: Lazy = Lazy::new();
-    let globals = GLOBALS.get(|| global_symbol(c"_rtld_global"))?;
+    let globals = globals()?;
     let loads = LOADS.get(|| locate_loads(globals))?;
     // SAFETY: `locate_loads` has read both places, and the loader is never unloaded.
     Some(unsafe { read_counts(globals, loads) })
@@ -69,4 +68,10 @@ fn locate_loads(globals: usize) -> Option<usize> {
         ControlFlow::Break(())
     });
     found
+}
+
+#[inline]
+pub fn globals() -> Option<usize> {
+    static GLOBALS: Lazy = Lazy::new();
+    GLOBALS.get(|| global_symbol(c"_rtld_global"))
 }

@@ -75,6 +75,11 @@ fn find_object() -> Option<FindObject> {
     Some(unsafe { std::mem::transmute::<usize, FindObject>(address) })
 }
 
+pub fn prepare() {
+    find_object();
+    generation::globals();
+}
+
 /// The object around `address` and the range that it covers, without a lock.
 fn find_with(find: FindObject, address: usize) -> Option<(Object, Range<usize>)> {
     let mut found = Found { flags: 0, start: 0, end: 0, link_map: std::ptr::null(), rest: [0; 12] };

@@ -1,5 +1,7 @@
 //! Events. Times are nanoseconds since 1970.
 
+use std::hash::{Hash, Hasher};
+
 use super::ids::*;
 use super::metrics::Reading;
 
@@ -29,7 +31,7 @@ pub struct Site {
 }
 
 /// All that executions are told apart by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub process: ProcessId,
     /// The CUDA ordinal in that process.
@@ -39,6 +41,28 @@ pub struct Key {
     pub shape: Shape,
     pub resources: Resources,
     pub site: Site,
+}
+
+/// Two wide words of the fields that mostly differ: this is on the path of every kernel.
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let Self { process, device, name, module, shape: Shape { grid, block, dynamic_shared }, resources, site } =
+            *self;
+        let pack = |words: [u32; 4]| words.iter().fold(0, |packed, &word| packed << 32 | u128::from(word));
+        hasher.write_u128(pack([
+            process.0 << 16 ^ device << 8 ^ resources.registers,
+            name.0,
+            site.stack.0,
+            site.replay_stack.0,
+        ]));
+        hasher.write_u128(pack([
+            grid[0],
+            grid[1] << 16 ^ grid[2],
+            block[0] << 20 ^ block[1] << 10 ^ dynamic_shared,
+            module.0,
+        ]));
+    }
 }
 
 /// A kernel launch, as the host made it.

@@ -13,7 +13,8 @@ use crate::id_cache::{IdCache, hash_of};
 use crate::profiler::Profiler;
 
 static GRAPH_DEFINITIONS: IdCache = IdCache::new();
-/// Part of each key in that cache, and raised whenever an executable graph changes.
+static GRAPH_SIZES: IdCache = IdCache::new();
+/// Part of each key in those caches, and raised whenever an executable graph changes.
 static GRAPH_GENERATION: AtomicU64 = AtomicU64::new(0);
 
 /// # Safety
@@ -114,28 +115,37 @@ impl Completed<'_> {
             let captured = GraphNode { function, stack, shape, disabled: false };
             return lock(&self.profiler.graphs).set_work(node, Work::Kernel(captured));
         }
+        self.profiler.samplers.work_was_launched();
         let (time, thread, device) = self.circumstances();
         let launch = Launch { time, correlation: self.data.correlationId, thread, device, function, stack, shape };
-        self.profiler.outlet.send(&mut self.thread.lane, &launch);
+        if !self.thread.lane.push(&self.profiler.outlet.memory, &launch) {
+            self.profiler.outlet.memory.count(Counter::LostRecords, 1);
+        }
     }
 
     fn replay(&mut self, executable: usize) {
-        let Profiler { outlet, graphs, .. } = self.profiler;
-        let graph = GRAPH_DEFINITIONS.get_or(hash_of((executable, GRAPH_GENERATION.load(Ordering::Acquire))), || {
-            let kernels = lock(graphs).kernels(executable);
-            kernels.and_then(|kernels| outlet.define(&Definition::Graph(kernels))).unwrap_or(0)
-        });
+        let Profiler { outlet, graphs, tracer, samplers, .. } = self.profiler;
+        let key = hash_of((executable, GRAPH_GENERATION.load(Ordering::Acquire)));
+        let kernels = || lock(graphs).kernels(executable);
+        let graph = GRAPH_DEFINITIONS
+            .get_or(key, || kernels().and_then(|kernels| outlet.define(&Definition::Graph(kernels))).unwrap_or(0));
+        samplers.work_was_launched();
         let (time, thread, device) = self.circumstances();
         let replay = Replay { time, correlation: self.data.correlationId, thread, device, graph, stack: self.stack() };
-        outlet.send(&mut self.thread.lane, &replay);
+        if !self.thread.lane.push(&outlet.memory, &replay) {
+            // Without tracing, this record was all that stood for the graph's kernels.
+            let lost = if tracer.is_on() {
+                1
+            } else {
+                GRAPH_SIZES.get_or(key, || kernels().map_or(1, |kernels| kernels.len() as u32))
+            };
+            outlet.memory.count(Counter::LostRecords, lost.into());
+        }
     }
 
     /// When, on which thread and for which device the call was made.
     #[inline]
-    fn circumstances(&mut self) -> (u64, u32, u32) {
-        if self.thread.id == 0 {
-            self.thread.id = rustix::thread::gettid().as_raw_nonzero().get() as u32;
-        }
+    fn circumstances(&self) -> (u64, u32, u32) {
         let time = if self.thread.entered_at == 0 { host::now() } else { self.thread.entered_at };
         (time, self.thread.id, self.profiler.code.device_of(&self.profiler.cupti, self.data.context))
     }

@@ -6,10 +6,12 @@ mod resource;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 
 use cupti_sys::CuptiError;
 use cupti_sys::bindings::*;
-use wire::{Counter, Lane};
+use wire::{Counter, Lane, Priority};
 
 use crate::profiler::{Profiler, with_profiler};
 use crate::{code, host};
@@ -28,7 +30,7 @@ struct ThreadState {
 impl ThreadState {
     const fn new() -> Self {
         Self {
-            lane: Lane::new(),
+            lane: Lane::new(Priority::Launches),
             id: 0,
             entered_at: 0,
             created_nodes: Vec::new(),
@@ -38,19 +40,40 @@ impl ThreadState {
     }
 }
 
-impl Drop for ThreadState {
-    fn drop(&mut self) {
-        with_profiler(|profiler| self.lane.close(&profiler.outlet.memory));
-    }
+/// Gives back what an ending thread holds. A key, because registering a thread-local's destructor takes the loader's
+/// lock, whose holder may be waiting for this very thread.
+static THREAD_EXIT_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+
+/// Skips `body` if a call of ours has led back here.
+#[inline]
+fn with_thread_state(body: impl FnOnce(&mut ThreadState)) {
+    thread_local!(static STATE: ManuallyDrop<RefCell<ThreadState>> = const { ManuallyDrop::new(RefCell::new(ThreadState::new())) });
+    STATE.with(|state| {
+        let Ok(mut state) = state.try_borrow_mut() else { return };
+        if state.id == 0 {
+            state.id = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+            // SAFETY: the key was created, and any value but null has its destructor called.
+            THREAD_EXIT_KEY.get().map(|&key| unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) });
+        }
+        body(&mut state);
+    });
 }
 
-/// Skips `body` if a call of ours has led back here. A thread that is ending gets a state for the one call.
-#[inline]
-fn with_thread_state(mut body: impl FnMut(&mut ThreadState)) {
-    thread_local!(static STATE: RefCell<ThreadState> = const { RefCell::new(ThreadState::new()) });
-    if STATE.try_with(|state| state.try_borrow_mut().map(|mut state| body(&mut state))).is_err() {
-        body(&mut ThreadState::new());
+unsafe extern "C" fn thread_ending(_: *mut c_void) {
+    with_profiler(|profiler| {
+        with_thread_state(|thread| std::mem::replace(thread, ThreadState::new()).lane.close(&profiler.outlet.memory));
+    });
+}
+
+/// Does now all that takes the loader's lock once, so that no launch has to.
+fn prepare_threads() {
+    let mut key = 0;
+    // SAFETY: the pointer is to a live local, and the library is never unloaded.
+    if unsafe { libc::pthread_key_create(&mut key, Some(thread_ending)) } == 0 {
+        THREAD_EXIT_KEY.get_or_init(|| key);
     }
+    with_thread_state(|_| {});
+    callstack::prepare();
 }
 
 unsafe extern "C" fn callback(_user: *mut c_void, domain: CUpti_CallbackDomain, id: u32, data: *const c_void) {
@@ -92,6 +115,7 @@ unsafe fn report_state(profiler: &Profiler, id: u32, data: &CUpti_StateData) {
 
 /// Takes the subscriber slot and enables the callbacks. After a refusal no further CUPTI call is made.
 pub fn subscribe(profiler: &Profiler) -> Result<(), String> {
+    prepare_threads();
     let cupti = &profiler.cupti;
     let subscriber = cupti.subscribe(Some(callback)).map_err(|(error, holder)| match holder {
         Some(holder) => format!("{}; it is {holder}", error.explain()),

@@ -9,7 +9,7 @@ mod sampler;
 mod session;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,9 @@ struct Slot {
 pub struct Samplers {
     slots: Mutex<Vec<Arc<Slot>>>,
     has_started: AtomicBool,
+    is_exiting: AtomicBool,
+    has_new_work: AtomicBool,
+    launch_epoch: AtomicU64,
     running_module_calls: AtomicU32,
     last_module_event: Mutex<Option<Instant>>,
 }
@@ -45,6 +48,20 @@ pub struct Samplers {
 impl Samplers {
     pub fn has_started(&self) -> bool {
         self.has_started.load(Relaxed)
+    }
+
+    /// Writes only once between drains, so that launching threads do not fight over the cache line.
+    #[inline]
+    pub fn work_was_launched(&self) {
+        if !self.has_new_work.load(Relaxed) {
+            self.has_new_work.store(true, Relaxed);
+        }
+    }
+
+    /// Differs from its last value if something has been launched since.
+    fn launch_epoch(&self) -> u64 {
+        let step = u64::from(self.has_new_work.swap(false, Relaxed));
+        self.launch_epoch.fetch_add(step, Relaxed) + step
     }
 
     pub fn start(&self, profiler: &Profiler, context: CUcontext, device: u32) {
@@ -87,18 +104,25 @@ impl Samplers {
         }
     }
 
-    /// At exit, on our own thread.
+    /// At exit, on our own thread. If another thread goes on loading modules, its next callback stops the sampler.
     pub fn stop_all(&self, profiler: &Profiler) {
-        let deadline = Instant::now() + 2 * HOLD_OFF;
-        while !self.all().is_empty() && !self.is_calm() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        self.is_exiting.store(true, SeqCst);
+        let deadline = Instant::now() + 4 * HOLD_OFF;
         for slot in self.all() {
-            if let Some(mut sampler) = lock_within(&slot.sampler, ENGINE_PATIENCE)
-                && self.is_calm()
-                && slot.is_alive.load(SeqCst)
-            {
-                sampler.take().into_iter().for_each(|sampler| sampler.stop(profiler, Thread::Ours));
+            loop {
+                match lock_within(&slot.sampler, ENGINE_PATIENCE).as_deref_mut() {
+                    Some(None) => break,
+                    Some(sampler) if self.is_calm() && slot.is_alive.load(SeqCst) => {
+                        break sampler.take().map_or((), |sampler| sampler.stop(profiler, Thread::Ours));
+                    }
+                    _ if Instant::now() > deadline => {
+                        break profiler.outlet.note_uncounted_loss(
+                            "the last samples are missing: another thread was loading code when the program exited",
+                        );
+                    }
+                    _ => {}
+                }
+                std::thread::sleep(Duration::from_millis(5));
             }
         }
     }
@@ -130,7 +154,9 @@ impl Samplers {
     /// Drains only where CUPTI requires it or the timer is starved: start-up loads thousands of modules.
     pub fn module_loaded(&self, profiler: &Profiler, context: CUcontext) {
         self.at_module_event(profiler, context, |sampler| {
-            if std::mem::take(&mut sampler.has_unloaded) || sampler.drained_at.elapsed() >= 2 * DRAIN_INTERVAL {
+            let is_due =
+                std::mem::take(&mut sampler.has_unloaded) || sampler.drained_at.elapsed() >= 2 * DRAIN_INTERVAL;
+            if is_due && !sampler.is_quiet(profiler) {
                 sampler.drain(profiler, Thread::Engine);
             }
         });
@@ -138,7 +164,9 @@ impl Samplers {
 
     pub fn module_unloading(&self, profiler: &Profiler, context: CUcontext) {
         self.at_module_event(profiler, context, |sampler| {
-            sampler.drain(profiler, Thread::Engine);
+            if !sampler.is_quiet(profiler) {
+                sampler.drain(profiler, Thread::Engine);
+            }
             sampler.has_unloaded = true;
         });
     }
@@ -146,7 +174,12 @@ impl Samplers {
     fn at_module_event(&self, profiler: &Profiler, context: CUcontext, act: impl FnOnce(&mut Sampler)) {
         self.mark_module_event();
         if let Some(slot) = self.all().iter().find(|slot| slot.context == context as usize) {
-            on_engine_thread(&profiler.outlet, slot, |sampler| sampler.as_mut().map_or((), act));
+            on_engine_thread(&profiler.outlet, slot, |sampler| {
+                match sampler.take_if(|_| self.is_exiting.load(SeqCst)) {
+                    Some(last) => last.stop(profiler, Thread::Engine),
+                    None => sampler.as_mut().map_or((), act),
+                }
+            });
             self.mark_module_event();
         }
     }

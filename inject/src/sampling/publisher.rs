@@ -1,7 +1,7 @@
 //! Turns CUPTI's PC records into ring records, and keeps count of what was lost on the way.
 
 use foldhash::HashMap;
-use wire::{Counter, Definition, Drain, Sample};
+use wire::{Counter, Definition, Drain, Priority, Sample};
 
 use super::buffer::SampleBuffer;
 use crate::host;
@@ -11,6 +11,8 @@ use crate::profiler::Profiler;
 const REASON_PREFIXES: [&[u8]; 2] = [b"smsp__pcsamp_warps_issue_stalled_", b"smsp__pcsamp_warp_stall_"];
 /// Entries of CUPTI's table that count samples again instead of giving a reason.
 const BOOKKEEPING: [&[u8]; 2] = [b"smsp__pcsamp_sample_count", b"smsp__pcsamp_samples_data_dropped"];
+
+const NAME_LEAK_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
 struct Reason {
@@ -35,6 +37,9 @@ pub struct Publisher {
     listed_so_far: u64,
     listed_in_drain: u64,
     headers_in_drain: Vec<Totals>,
+    /// Where CUPTI last kept each function's name, and how many bytes of names have appeared somewhere new.
+    name_addresses: HashMap<u32, usize>,
+    moved_name_bytes: usize,
 }
 
 impl Publisher {
@@ -45,12 +50,14 @@ impl Publisher {
         });
         Self {
             reasons: reasons.collect(),
-            lane: BulkLane::default(),
+            lane: BulkLane::new(Priority::Samples),
             drain: Drain { device, period, time: host::now(), ..Drain::default() },
             previous: Totals::default(),
             listed_so_far: 0,
             listed_in_drain: 0,
             headers_in_drain: Vec::new(),
+            name_addresses: HashMap::default(),
+            moved_name_bytes: 0,
         }
     }
 
@@ -68,13 +75,21 @@ impl Publisher {
             .map(|record| {
                 // SAFETY: a name in a record that CUPTI has just returned is null or a C string.
                 let name = unsafe { host::c_bytes(record.function_name) };
-                *known.entry((record.cubin_key, name)).or_insert_with(|| {
+                let function = *known.entry((record.cubin_key, name)).or_insert_with(|| {
                     let function =
                         Definition::Function { name: outlet.text(name), cubin: code.cubin_of_sample(record.cubin_key) };
                     outlet.define(&function).unwrap_or(0)
-                })
+                });
+                let address = record.function_name as usize;
+                if self.name_addresses.insert(function, address).is_some_and(|before| before != address) {
+                    self.moved_name_bytes += name.len();
+                }
+                function
             })
             .collect();
+        if self.moved_name_bytes > NAME_LEAK_BYTES {
+            outlet.warn("CUPTI seems to allocate function names anew for each drain, 64 MB so far, and nobody may safely free them. If the program's memory grows, use --mode trace");
+        }
         let Drain { time, device, .. } = self.drain;
         for (record, function) in buffer.records().zip(functions) {
             for entry in record.reasons.iter().filter(|entry| entry.samples > 0) {
@@ -101,16 +116,19 @@ impl Publisher {
         });
     }
 
-    pub fn end_drain(&mut self, profiler: &Profiler) {
+    /// Returns whether the drain had any samples.
+    pub fn end_drain(&mut self, profiler: &Profiler) -> bool {
         let totals = self.totals_of_drain();
         let memory = &profiler.outlet.memory;
         memory.count(Counter::LostSamples, totals.dropped);
-        if totals.all > 0 || self.listed_in_drain > 0 {
+        let had_samples = totals.all > 0 || self.listed_in_drain > 0;
+        if had_samples {
             let drain = Drain { total: totals.all, dropped: totals.dropped, non_user: totals.non_user, ..self.drain };
             if !self.lane.push(memory, &drain, false) {
                 memory.count(Counter::LostRecords, 1);
             }
         }
+        had_samples
     }
 
     /// CUPTI does not say whether its totals are per call or since the start, so the reading that agrees better with

@@ -15,6 +15,9 @@ const MAX_FAILED_DRAINS: u32 = 6;
 /// Bounds the drain of a backlog that never ends.
 const MAX_FETCHES: usize = 1024;
 
+/// CUPTI's thread wakes every 100 ms to decode samples.
+const DECODE_DELAY: Duration = Duration::from_millis(300);
+
 /// On whose time a drain runs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Thread {
@@ -28,6 +31,9 @@ pub struct Sampler {
     publisher: Publisher,
     failed_drains: u32,
     pub drained_at: Instant,
+    /// The last drain that had samples, or before which something was launched.
+    busy_at: Instant,
+    launches_seen: u64,
     /// A module has been unloaded since the last one was loaded, so the next may take over its addresses.
     pub has_unloaded: bool,
 }
@@ -41,7 +47,16 @@ impl Sampler {
         period.into_iter().for_each(|period| outlet.fact("period", period));
         session.hardware_buffer_bytes(cupti).into_iter().for_each(|bytes| outlet.fact("hardware_buffer_bytes", bytes));
         let publisher = Publisher::new(profiler, device, period.unwrap_or(0), &session.reasons);
-        Ok(Self { device, session, publisher, failed_drains: 0, drained_at: Instant::now(), has_unloaded: false })
+        Ok(Self {
+            device,
+            session,
+            publisher,
+            failed_drains: 0,
+            drained_at: Instant::now(),
+            busy_at: Instant::now(),
+            launches_seen: 0,
+            has_unloaded: false,
+        })
     }
 
     pub fn drain(&mut self, profiler: &Profiler, thread: Thread) {
@@ -49,6 +64,7 @@ impl Sampler {
             return;
         }
         let deadline = Instant::now() + Duration::from_millis(if thread == Thread::Ours { 2000 } else { 250 });
+        let launches = profiler.samplers.launch_epoch();
         self.publisher.begin_drain();
         let mut empty_fetches = 0;
         for fetches in 1.. {
@@ -70,8 +86,15 @@ impl Sampler {
                 break;
             }
         }
-        self.publisher.end_drain(profiler);
         self.drained_at = Instant::now();
+        if self.publisher.end_drain(profiler) || self.launches_seen != launches {
+            (self.busy_at, self.launches_seen) = (self.drained_at, launches);
+        }
+    }
+
+    /// Whether a drain could only come back empty, as it does while a program unloads its modules one by one.
+    pub fn is_quiet(&self, profiler: &Profiler) -> bool {
+        self.drained_at - self.busy_at >= DECODE_DELAY && self.launches_seen == profiler.samplers.launch_epoch()
     }
 
     fn report_failure(&mut self, profiler: &Profiler, error: CuptiError, overflowed: bool) {

@@ -3,9 +3,10 @@
 mod pool;
 mod records;
 
-use std::sync::Mutex;
+use std::panic::catch_unwind;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{LazyLock, Mutex};
 
 use cupti_sys::CuptiError;
 use cupti_sys::bindings::*;
@@ -18,6 +19,7 @@ use crate::id_cache::{IdCache, hash_of};
 use crate::outlet::BulkLane;
 use crate::profiler::{Profiler, with_profiler};
 
+static POOL: LazyLock<Mutex<Pool>> = LazyLock::new(Mutex::default);
 static NAMES: IdCache = IdCache::new();
 const DAY_NS: u64 = 86_400_000_000_000;
 
@@ -27,31 +29,35 @@ pub struct Tracer {
     is_on: AtomicBool,
     /// Added to CUPTI's times where its clock is not the wall clock, as on WSL 2.
     clock_offset: AtomicU64,
-    pool: Mutex<Pool>,
 }
 
+// These two go on after a panic has switched the rest off, because declining a buffer crashes CUPTI before 12.9.
+
 unsafe extern "C" fn buffer_requested(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    // SAFETY: CUPTI passes three places for the answer. An inert library can only decline.
-    unsafe {
-        (*buffer, *size, *max_records) = (std::ptr::null_mut(), 0, 0);
-        with_profiler(|profiler| (*buffer, *size) = (lock(&profiler.tracer.pool).lend(), BUFFER_BYTES));
-    }
+    let lent = catch_unwind(|| (lock(&POOL).lend(), BUFFER_BYTES)).unwrap_or((std::ptr::null_mut(), 0));
+    // SAFETY: CUPTI passes three places for the answer.
+    unsafe { ((*buffer, *size), *max_records) = (lent, 0) };
 }
 
 unsafe extern "C" fn buffer_completed(_: CUcontext, _: u32, buffer: *mut u8, _size: usize, valid_bytes: usize) {
+    let Ok(Some(buffer)) = catch_unwind(|| lock(&POOL).take_back(buffer, valid_bytes)) else { return };
     with_profiler(|profiler| {
-        let mut pool = lock(&profiler.tracer.pool);
-        let Some(buffer) = pool.take_back(buffer, valid_bytes) else { return };
-        let refused = pool.queue(buffer);
-        drop(pool);
+        let refused = lock(&POOL).queue(buffer);
         if let Err(mut buffer) = refused {
             let mut lost = 0;
             records::walk(&profiler.cupti, &mut buffer, |_| lost += 1);
             profiler.outlet.memory.count(Counter::LostRecords, lost);
-            profiler.tracer.recycle(buffer);
+            recycle(buffer);
         }
         profiler.worker.wake();
     });
+}
+
+fn recycle(mut buffer: Buffer) {
+    // With a margin for a record that CUPTI had begun behind the valid ones.
+    let used = (buffer.valid_bytes.div_ceil(8) + 512).min(buffer.words.len());
+    buffer.words[..used].fill(0);
+    lock(&POOL).keep_zeroed(buffer.words);
 }
 
 impl Tracer {
@@ -123,7 +129,7 @@ impl Tracer {
 
     /// Copies one filled buffer to the ring. Returns false if none was waiting.
     pub fn publish_next(&self, profiler: &Profiler, lane: &mut BulkLane) -> bool {
-        let Some(mut buffer) = lock(&self.pool).next_filled() else { return false };
+        let Some(mut buffer) = lock(&POOL).next_filled() else { return false };
         let Profiler { outlet, graphs, cupti, .. } = profiler;
         let offset = self.clock_offset.load(Relaxed);
         let on_our_clock = |time: u64| if time == 0 { 0 } else { time.wrapping_add(offset) };
@@ -151,14 +157,7 @@ impl Tracer {
             lost += u64::from(!sent);
         });
         outlet.memory.count(Counter::LostRecords, lost);
-        self.recycle(buffer);
+        recycle(buffer);
         true
-    }
-
-    fn recycle(&self, mut buffer: Buffer) {
-        // With a margin for a record that CUPTI had begun behind the valid ones.
-        let used = (buffer.valid_bytes.div_ceil(8) + 512).min(buffer.words.len());
-        buffer.words[..used].fill(0);
-        lock(&self.pool).keep_zeroed(buffer.words);
     }
 }

@@ -1,12 +1,15 @@
 //! The profile named by `PPING_SIMULATE`: the release, the device, what each kernel yields, and the faults.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use crate::fault::Faults;
+use crate::ffi::{NullPointer, Ptr};
 use crate::release::Release;
 use crate::status::print_line;
 
@@ -158,9 +161,12 @@ impl TryFrom<String> for Offset {
 }
 
 impl Profile {
-    fn read(path: &Path) -> Result<Self, Box<dyn std::error::Error>> {
+    /// `ignored` is told each key that means nothing here.
+    fn read(path: &Path, mut ignored: impl FnMut(String)) -> Result<Self, Box<dyn std::error::Error>> {
         let text = std::fs::read(path)?;
-        let profile: Self = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?;
+        let mut json = serde_json::Deserializer::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
+        let profile: Self = serde_ignored::deserialize(&mut json, |key| ignored(key.to_string()))?;
+        json.end()?;
         if profile.device_count > MAX_DEVICES {
             return Err(
                 format!("device_count is {}, and at most {MAX_DEVICES} are supported", profile.device_count).into()
@@ -180,12 +186,22 @@ pub fn profile() -> &'static Profile {
         let Some(path) = std::env::var_os("PPING_SIMULATE").filter(|path| !path.is_empty()) else {
             return Profile::default();
         };
-        Profile::read(path.as_ref()).unwrap_or_else(|error| {
+        Profile::read(path.as_ref(), |_| {}).unwrap_or_else(|error| {
             print_line(format_args!("stand-in: cannot use the profile {}: {error}", path.display()));
             Profile { is_broken: true, ..Profile::default() }
         })
     });
     &PROFILE
+}
+
+/// For `--simulate`: whether the profile at `path` can be used. `message` gets why not, or else its unknown keys.
+#[unsafe(no_mangle)]
+extern "C" fn standin_check_profile(path: Ptr<u8>, message: Ptr<u8>, capacity: usize) -> bool {
+    let Ok(path) = path.text() else { return false };
+    let mut ignored = Vec::new();
+    let outcome = Profile::read(OsStr::from_bytes(path.to_bytes()).as_ref(), |key| ignored.push(key));
+    let text = outcome.as_ref().map_or_else(ToString::to_string, |_| ignored.join(", "));
+    message.set_text::<NullPointer>(&text, capacity).is_ok() && outcome.is_ok()
 }
 
 pub fn faults() -> &'static Faults {
