@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use analyze::Options;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use capture::{OpenMode, Retention};
-use collector::{Collector, Config};
+use collector::{Collector, Config, ThresholdsFile};
 use names::Rules;
 use wire::settings::parse_size;
 
@@ -23,7 +23,7 @@ pub struct Recording {
     output: Option<PathBuf>,
     /// Where the collector listens [env: PPING_SOCKET]
     #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
     /// How long single events are kept [default: 2h] [env: PPING_RETAIN]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     retain: Option<Duration>,
@@ -36,6 +36,9 @@ pub struct Recording {
     /// Your own rules for kernel names and call sites, in TOML [env: PPING_RULES]
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
+    /// Your own thresholds for findings, in TOML; read again when it changes [env: PPING_THRESHOLDS]
+    #[arg(long, value_name = "FILE")]
+    thresholds: Option<PathBuf>,
 }
 
 /// Reads the variables that stand in for flags, and keeps what is wrong with them for the caller to judge.
@@ -76,6 +79,11 @@ impl Recording {
             Some(path) => read_rules(&path)?,
             None => variables.read("PPING_RULES", |path| read_rules(Path::new(path))).unwrap_or_else(Rules::builtin),
         };
+        let (thresholds_file, thresholds) = match self.thresholds {
+            Some(path) => Some(ThresholdsFile::open(&path).map_err(Error::msg)?),
+            None => variables.read("PPING_THRESHOLDS", |path| ThresholdsFile::open(Path::new(path))),
+        }
+        .unzip();
         let socket = std::path::absolute(
             self.socket.or_else(|| Variables::path("PPING_SOCKET")).map_or_else(default_socket, Ok)?,
         )?;
@@ -86,7 +94,8 @@ impl Recording {
             retention,
             command: Vec::new(),
             simulated: false,
-            report_options: Options { rules, ..Options::default() },
+            report_options: Options { rules, thresholds: thresholds.unwrap_or_default(), ..Options::default() },
+            thresholds_file,
         })
     }
 }

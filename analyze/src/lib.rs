@@ -6,6 +6,7 @@
 
 mod apportion;
 mod build;
+mod findings;
 mod forks;
 mod group;
 pub mod report;
@@ -13,6 +14,7 @@ mod stalls;
 
 pub use apportion::Apportioner;
 pub use build::{Input, ModuleCode, Options, build_report};
+pub use findings::{Thresholds, ThresholdsError};
 pub use forks::Forks;
 pub use group::{Grouping, call_tree, group};
-pub use stalls::{dominant_stall, explain_stall, plain_words, stalled_reasons};
+pub use stalls::{dominant_stall, plain_words};

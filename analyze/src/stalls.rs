@@ -1,6 +1,6 @@
 //! CUPTI's warp states, in words for people who have not read its manual.
 
-use crate::report::{Stalls, WarpStates};
+use crate::report::{StallFamily, StallReason, Stalls, WarpStates};
 
 const ISSUED: &str = "selected";
 const READY: &str = "not_selected";
@@ -29,17 +29,25 @@ const REASONS: &[(&str, &str, &str)] = &[
     ("misc", "other", "another hardware reason"),
 ];
 
+const FAMILIES: [(&str, &[&str]); 5] = [
+    ("memory", &["long_scoreboard", "lg_throttle", "tex_throttle", "drain"]),
+    ("shared memory", &["short_scoreboard", "mio_throttle"]),
+    ("arithmetic", &["math_pipe_throttle", "wait", "dispatch_stall", "gmma", "warpgroup_arrive"]),
+    ("synchronization", &["barrier", "membar", "sleeping"]),
+    ("control", &["branch_resolving", "no_instructions", "imc_miss"]),
+];
+
 /// A reason that a later GPU adds keeps its own name.
 pub fn plain_words(reason: &str) -> &str {
     REASONS.iter().find(|(name, ..)| *name == reason).map_or(reason, |(_, words, _)| words)
 }
 
-pub fn explain_stall(reason: &str) -> Option<&'static str> {
+fn explain_stall(reason: &str) -> Option<&'static str> {
     REASONS.iter().find(|(name, ..)| *name == reason).map(|(.., meaning)| *meaning)
 }
 
 /// The reasons for which a warp could not issue, most frequent first.
-pub fn stalled_reasons(stalls: &Stalls) -> Vec<(&str, u64)> {
+fn stalled_reasons(stalls: &Stalls) -> Vec<(&str, u64)> {
     let stalled = stalls.iter().filter(|(reason, _)| ![ISSUED, READY].contains(&reason.as_str()));
     let mut reasons: Vec<_> = stalled.map(|(reason, count)| (reason.as_str(), *count)).collect();
     reasons.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
@@ -75,4 +83,34 @@ pub(crate) fn warp_states(stalls: &Stalls) -> Option<WarpStates> {
         ready: share(ready),
         stalled: share(all.saturating_sub(issued).saturating_sub(ready)),
     })
+}
+
+pub(crate) fn issued(stalls: &Stalls) -> u64 {
+    stalls.get(ISSUED).copied().unwrap_or(0)
+}
+
+pub(crate) fn stalled(stalls: &Stalls) -> u64 {
+    stalled_reasons(stalls).iter().map(|(_, count)| *count).fold(0, u64::saturating_add)
+}
+
+pub(crate) fn families(stalls: &Stalls) -> Vec<StallFamily> {
+    let mut families = Vec::<StallFamily>::new();
+    for (reason, samples) in stalled_reasons(stalls) {
+        let family =
+            FAMILIES.iter().find(|(_, reasons)| reasons.contains(&reason)).map_or("other", |(family, _)| family);
+        let index = families.iter().position(|known| known.family == family).unwrap_or_else(|| {
+            families.push(StallFamily { family, samples: 0, reasons: Vec::new() });
+            families.len() - 1
+        });
+        families[index].samples = families[index].samples.saturating_add(samples);
+        families[index].reasons.push(StallReason { reason: reason.into(), samples, meaning: explain_stall(reason) });
+    }
+    families.sort_by_key(|family| std::cmp::Reverse(family.samples));
+    families
+}
+
+/// `None` without any `_not_issued` count: then they were not collected, for no real kernel issues in every cycle.
+pub(crate) fn issue_slot_use(stalls: &Stalls, not_issued: &Stalls) -> Option<f64> {
+    let (all, idle) = (total(stalls), total(not_issued));
+    (all > 0 && idle > 0).then(|| all.saturating_sub(idle) as f64 / all as f64)
 }

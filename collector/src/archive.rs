@@ -9,7 +9,7 @@ use crossbeam_channel::Sender;
 use crate::catalog::SharedCatalog;
 
 /// With this many batches waiting, draining pauses, and the engines count what they drop.
-const QUEUE: usize = 4;
+const QUEUE: usize = 2;
 
 pub struct Archive {
     batches: Sender<Batch>,

@@ -7,25 +7,35 @@ use foldhash::HashMap;
 
 /// A killed collector loses its open batch, so one is never held for longer.
 const MAX_AGE: Duration = Duration::from_secs(1);
-const MAX_EVENTS: usize = 200_000;
+const MAX_EVENTS: usize = 400_000;
 
 pub struct Batcher {
     pub batch: Batch,
     keys: HashMap<Key, u32>,
+    /// For each key, the one that came after it last time. Engines repeat themselves, so this mostly spares the hash.
+    followers: Vec<u32>,
+    latest: usize,
     begun: Instant,
 }
 
 impl Batcher {
     pub fn new() -> Self {
-        Self { batch: Batch::default(), keys: HashMap::default(), begun: Instant::now() }
+        Self { batch: Batch::default(), keys: HashMap::default(), followers: vec![0], latest: 0, begun: Instant::now() }
     }
 
     #[inline]
     pub fn key(&mut self, key: Key) -> u32 {
-        *self.keys.entry(key).or_insert_with(|| {
-            self.batch.keys.push(key);
-            self.batch.keys.len() as u32 - 1
-        })
+        let mut index = self.followers[self.latest];
+        if self.batch.keys.get(index as usize) != Some(&key) {
+            index = *self.keys.entry(key).or_insert_with(|| {
+                self.batch.keys.push(key);
+                self.followers.push(0);
+                self.batch.keys.len() as u32 - 1
+            });
+            self.followers[self.latest] = index;
+        }
+        self.latest = index as usize;
+        index
     }
 
     pub fn count(&mut self, process: ProcessId, counter: Counter, amount: u64) {
@@ -43,6 +53,8 @@ impl Batcher {
 
     pub fn take(&mut self) -> Batch {
         self.keys.clear();
+        self.followers.truncate(1);
+        self.latest = 0;
         self.begun = Instant::now();
         // The next batch is likely to be like this one, and growing its lists would copy them several times.
         let next = Batch {

@@ -15,9 +15,11 @@ mod packages;
 mod reporter;
 mod secrets;
 mod server;
+mod thresholds_file;
 
 pub use reporter::Reporter;
 pub use server::{Collector, CollectorError, Config, Status};
+pub use thresholds_file::ThresholdsFile;
 
 /// Nanoseconds since 1970.
 pub fn now() -> u64 {

@@ -11,9 +11,15 @@ use capture::{Capture, CaptureError, Damage, ModuleId, REPORT_FILE, Selected, Sp
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use foldhash::{HashMap, HashSet};
 
+use crate::ThresholdsFile;
+use crate::catalog::SharedCatalog;
+
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 /// A large report is refreshed less often, so that this takes at most a tenth of a core.
 const REST_FACTOR: u32 = 9;
+
+/// Cubins without samples are read for what their code says by itself, if they are among those that ran longest.
+const MAX_UNSAMPLED_CUBINS: usize = 64;
 
 /// Makes reports of some captures. A later report reads only what has been added since.
 pub struct Reporter(Vec<Source>);
@@ -62,10 +68,18 @@ impl Reporter {
 impl Source {
     fn select(&mut self, window: Span) -> Result<Selected, CaptureError> {
         let selected = self.capture.select(window)?;
-        let sampled: HashSet<_> = selected.summary.samples.keys().map(|key| key.module).collect();
-        self.code.retain(|module, _| sampled.contains(module));
-        self.code_bytes.retain(|module, _| sampled.contains(module));
-        for module in sampled {
+        let mut by_time = HashMap::default();
+        capture::add_up(
+            &mut by_time,
+            selected.summary.kernels.iter().map(|(key, tally)| (key.module, tally.durations.total)),
+        );
+        let mut by_time: Vec<_> = by_time.into_iter().collect();
+        by_time.sort_unstable_by_key(|&(module, time)| (std::cmp::Reverse(time), module));
+        let longest = by_time.into_iter().take(MAX_UNSAMPLED_CUBINS).map(|(module, _)| module);
+        let wanted: HashSet<_> = selected.summary.samples.keys().map(|key| key.module).chain(longest).collect();
+        self.code.retain(|module, _| wanted.contains(module));
+        self.code_bytes.retain(|module, _| wanted.contains(module));
+        for module in wanted {
             let Some(hash) = self.capture.definitions.modules.get(&module).map(|module| &module.hash) else { continue };
             let bytes = self.capture.code.stored_bytes(hash);
             if self.code_bytes.get(&module) != Some(&bytes) {
@@ -90,14 +104,32 @@ pub struct ReportFile {
     reporter: Reporter,
     path: PathBuf,
     options: Options,
+    thresholds: Option<ThresholdsFile>,
+    catalog: SharedCatalog,
 }
 
 impl ReportFile {
-    pub fn open(root: &Path, options: Options) -> Result<Self, CaptureError> {
-        Ok(Self { reporter: Reporter::open(&[root], Damage::Refuse)?, path: root.join(REPORT_FILE), options })
+    pub fn open(
+        root: &Path,
+        options: Options,
+        thresholds: Option<ThresholdsFile>,
+        catalog: SharedCatalog,
+    ) -> Result<Self, CaptureError> {
+        Ok(Self {
+            reporter: Reporter::open(&[root], Damage::Refuse)?,
+            path: root.join(REPORT_FILE),
+            options,
+            thresholds,
+            catalog,
+        })
     }
 
     pub fn refresh(&mut self) -> Result<Report, CaptureError> {
+        match self.thresholds.as_mut().and_then(ThresholdsFile::reload) {
+            Some(Ok(thresholds)) => self.options.thresholds = thresholds,
+            Some(Err(problem)) => self.catalog.lock().warn(format!("the thresholds were left as they were: {problem}")),
+            None => {}
+        }
         let report = self.reporter.report(Span::ALL, &self.options)?;
         capture::replace_file(&self.path, |out| Ok(serde_json::to_writer(out, &report)?))?;
         Ok(report)

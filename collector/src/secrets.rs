@@ -12,7 +12,9 @@ fn pattern(text: &str) -> Regex {
 
 /// A name and its value inside one argument: `--key=v`, `KEY=v`, `"key": "v"`, or `--key v` in a shell's script.
 static NAMED_VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"^(\\?["']?\s*[=:]\s*|\s+)((?i:bearer|basic)\s+)?(\[[^\]]*\]|\\?"[^"]*"|'[^']*'|[^\s"'&;]+)"#)
+    pattern(
+        r#"^(\\?["']?\s*[=:]\s*|\s+)((?i:bearer|basic|token|digest|api-?key|negotiate)\s+)?(\[[^\]]*\]|\\?"[^"]*"|'[^']*'|[^\s"'&;]+)"#,
+    )
 });
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\w.-]+"));
 static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^/\s]+@"));
@@ -89,7 +91,7 @@ mod tests {
 
     #[test]
     fn secrets_go_in_every_form() {
-        let commands: [&[&str]; 14] = [
+        let commands: [&[&str]; 15] = [
             &["--api-key", "hunter2", "hunter2", "--port", "80"],
             &["--api-key", "-hunter2"],
             &["--hf-token=hunter2"],
@@ -100,6 +102,7 @@ mod tests {
             &["redis://user:hunter2@host:6379"],
             &["https://host/x?a=1&access_token=hunter2&sig=hunter2"],
             &["-H", "Authorization: Bearer hunter2"],
+            &["--header", "Authorization: Token hunter2"],
             &["hf_hunter2hunter2hunter2"],
             &["sk-proj-hunter2hunter2hunter2"],
             &["python", "-c", "login(token='hunter2')"],

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use analyze::Options;
 use analyze::report::Report;
-use capture::{CaptureError, Definition, OpenMode, Retention, Session, Writer};
+use capture::{CaptureError, Counter, Definition, OpenMode, ProcessId, Retention, Session, Writer};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use wire::{HandshakeError, Listener};
 
@@ -19,12 +19,13 @@ use crate::engine::{Engine, Services};
 use crate::enrich::Enricher;
 use crate::monitor::Monitor;
 use crate::reporter::{FreshReport, ReportFile};
-use crate::{now, secrets};
+use crate::{ThresholdsFile, now, secrets};
 
 /// At a million records a second a ring holds a third of a second, so these leave a wide margin.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const IDLE_PAUSE: Duration = Duration::from_millis(20);
 
+#[derive(Clone)]
 pub struct Config {
     pub output: PathBuf,
     pub open_mode: OpenMode,
@@ -35,6 +36,8 @@ pub struct Config {
     pub simulated: bool,
     /// For `report.json`.
     pub report_options: Options,
+    /// Where the thresholds in `report_options` came from, to be followed as it changes.
+    pub thresholds_file: Option<ThresholdsFile>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -96,8 +99,13 @@ impl Collector {
                 monitor: Monitor::start(&catalog)?,
                 batcher: Batcher::new(),
             },
-            archive: Archive::start(writer, catalog)?,
-            fresh_report: FreshReport::start(ReportFile::open(&config.output, config.report_options)?)?,
+            archive: Archive::start(writer, catalog.clone())?,
+            fresh_report: FreshReport::start(ReportFile::open(
+                &config.output,
+                config.report_options,
+                config.thresholds_file,
+                catalog,
+            )?)?,
             session,
             records: 0,
             was_busy: false,
@@ -149,6 +157,7 @@ impl Collector {
                 Err(HandshakeError::HungUp) => {}
                 Err(error) => {
                     self.services.catalog.lock().warn(format!("a process is not profiled: {error}"));
+                    self.services.batcher.count(ProcessId::NONE, Counter::UNCOUNTED_LOSSES, 1);
                     self.refused.push(socket);
                 }
             }

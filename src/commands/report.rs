@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use analyze::{Grouping, Options};
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use capture::Damage;
-use collector::Reporter;
+use collector::{Reporter, ThresholdsFile};
 use names::Rules;
 
 use crate::recording::{Variables, read_rules};
@@ -40,6 +40,9 @@ pub struct Args {
     /// Your own rules for kernel names and call sites, in TOML [env: PPING_RULES]
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
+    /// Your own thresholds for findings, in TOML; `pping thresholds` lists them [env: PPING_THRESHOLDS]
+    #[arg(long, value_name = "FILE")]
+    thresholds: Option<PathBuf>,
     /// Report what is left of a truncated or damaged capture
     #[arg(long)]
     salvage: bool,
@@ -60,7 +63,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .rules
         .or_else(|| Variables::path("PPING_RULES"))
         .map_or_else(|| Ok(Rules::builtin()), |path| read_rules(&path))?;
-    let options = Options { rules, devices: args.selectors.device.clone(), kernel: args.kernel.clone() };
+    let own = args.thresholds.or_else(|| Variables::path("PPING_THRESHOLDS")).map(|path| ThresholdsFile::open(&path));
+    let thresholds = own.transpose().map_err(Error::msg)?.map(|(_, thresholds)| thresholds).unwrap_or_default();
+    let options = Options { rules, thresholds, devices: args.selectors.device.clone(), kernel: args.kernel.clone() };
     refuse_repeats(&args.inputs)?;
 
     let spinner = output::spinner("reading");

@@ -3,15 +3,16 @@
 use analyze::Forks;
 use analyze::report::{CallSite, Kernel, Line, Report, file_name};
 
-use super::Page;
 use super::figures::*;
 use super::overview::warp_states;
 use super::sheet::Column::{Figure, Text};
 use super::sheet::Sheet;
+use super::{Page, findings, limits};
 
 /// A broad `--kernel` shows this many in full, and only names the rest.
 const MAX_KERNELS: usize = 5;
-const MAX_REASONS: usize = 5;
+const MAX_WAITS: usize = 3;
+const SMALLEST_REASON: f64 = 0.02;
 const MAX_SIGNATURE_CHARACTERS: usize = 400;
 
 impl Page {
@@ -19,7 +20,12 @@ impl Page {
         let mut sheet = self.begin(report);
         for kernel in report.kernels.iter().take(MAX_KERNELS) {
             summary(&mut sheet, kernel, report);
+            let own: Vec<_> =
+                report.findings.iter().filter(|finding| finding.kernel.as_ref() == Some(&kernel.name)).collect();
+            findings::list(&mut sheet, report, &own, own.len());
+            stall_reasons(&mut sheet, kernel);
             self.source(&mut sheet, kernel);
+            limits::static_lines(&mut sheet, kernel, self.top);
             self.instructions(&mut sheet, kernel);
             self.variants(&mut sheet, kernel);
             self.call_sites(&mut sheet, kernel);
@@ -44,8 +50,9 @@ impl Page {
 
     /// The hottest lines, each file's in order.
     fn source(&self, sheet: &mut Sheet, kernel: &Kernel) {
-        let hottest = &kernel.lines[..kernel.lines.len().min(self.top)];
-        let mut lines: Vec<_> = hottest.iter().collect();
+        let hottest = weightiest(&kernel.lines, self.top, |line| line.samples.max(line.blamed.unwrap_or(0)));
+        let culprit = hottest.iter().rev().max_by_key(|line| line.blamed.unwrap_or(line.samples));
+        let mut lines = hottest.clone();
         lines.sort_by_key(|line| (hottest.iter().position(|other| other.file == line.file), line.line));
         for file in lines.chunk_by(|a, b| a.file == b.file) {
             let indent = file
@@ -55,7 +62,7 @@ impl Page {
                 .min()
                 .unwrap_or(0);
             let row = |line: &&Line| {
-                let marker = if std::ptr::eq(*line, &hottest[0]) { "> " } else { "" };
+                let marker = if culprit.is_some_and(|culprit| std::ptr::eq(*line, *culprit)) { "> " } else { "" };
                 let text = line
                     .text
                     .as_ref()
@@ -65,6 +72,7 @@ impl Page {
                 [
                     format!("{marker}{}", line.line),
                     percent(share(line.samples, kernel.samples)),
+                    percent(line.blamed.and_then(|blamed| share(blamed, kernel.samples))),
                     waits_on(Some(&line.stalls)),
                     text.into(),
                     caller.unwrap_or_default(),
@@ -72,7 +80,14 @@ impl Page {
             };
             sheet.blank();
             sheet.table(
-                [Figure("line"), Figure("samples"), Text("waits on"), Text(&file[0].file), Text("inlined at")],
+                [
+                    Figure("line"),
+                    Figure("samples"),
+                    Figure("causes"),
+                    Text("waits on"),
+                    Text(&file[0].file),
+                    Text("inlined at"),
+                ],
                 file.iter().map(row).collect(),
             );
         }
@@ -89,27 +104,39 @@ impl Page {
     fn instructions(&self, sheet: &mut Sheet, kernel: &Kernel) {
         let Some(first) = kernel.instructions.first() else { return };
         let has_several_cubins = kernel.instructions.iter().any(|other| other.module != first.module);
-        let rows = kernel.instructions.iter().take(self.top).map(|instruction| {
-            [
-                cubin(instruction.module.as_deref().filter(|_| has_several_cubins)),
-                format!("{:#06x}", instruction.pc),
-                percent(share(instruction.samples, kernel.samples)),
-                waits_on(Some(&instruction.stalls)),
-                instruction.sass.clone().unwrap_or_default(),
-                instruction
-                    .file
-                    .as_ref()
-                    .zip(instruction.line)
-                    .map_or(String::new(), |(file, line)| format!("{}:{line}", file_name(file))),
-            ]
-        });
+        let rows = weightiest(&kernel.instructions, self.top, |row| row.samples.max(row.blamed.unwrap_or(0)))
+            .into_iter()
+            .map(|instruction| {
+                [
+                    cubin(instruction.module.as_deref().filter(|_| has_several_cubins)),
+                    format!("{:#06x}", instruction.pc),
+                    percent(share(instruction.samples, kernel.samples)),
+                    percent(instruction.blamed.and_then(|blamed| share(blamed, kernel.samples))),
+                    waits_on(Some(&instruction.stalls)),
+                    instruction.sass.clone().unwrap_or_default(),
+                    instruction
+                        .file
+                        .as_ref()
+                        .zip(instruction.line)
+                        .map_or(String::new(), |(file, line)| format!("{}:{line}", file_name(file))),
+                ]
+            });
         sheet.blank();
         sheet.table(
-            [Text("cubin"), Figure("pc"), Figure("samples"), Text("waits on"), Text("instruction"), Text("line")],
+            [
+                Text("cubin"),
+                Figure("pc"),
+                Figure("samples"),
+                Figure("causes"),
+                Text("waits on"),
+                Text("instruction"),
+                Text("line"),
+            ],
             rows.collect(),
         );
         sheet.more(kernel.instructions.len(), self.top);
-        sheet.paragraph("", "A sample names the instruction that waits. The cause is often an earlier one, such as the load whose result it needs.");
+        sheet.blank();
+        waits(sheet, kernel);
     }
 
     fn variants(&self, sheet: &mut Sheet, kernel: &Kernel) {
@@ -121,6 +148,7 @@ impl Page {
                 duration(variant.time_ns.map(|times| times.total)),
                 duration(variant.time_ns.map(|times| times.p50)),
                 count(variant.registers_per_thread.map(u64::from)),
+                limits::occupancy(variant.occupancy),
                 marked(count(variant.sampled.samples), variant.sampled.samples_estimated),
                 part_waits_on(variant.sampled.stalls.as_ref(), variant.sampled.samples),
             ]
@@ -133,6 +161,7 @@ impl Page {
             Figure("time"),
             Figure("p50"),
             Figure("regs"),
+            Text("occupancy"),
             Figure("samples"),
             Text("waits on"),
         ];
@@ -183,7 +212,7 @@ fn summary(sheet: &mut Sheet, kernel: &Kernel, report: &Report) {
         &kernel.layout,
         &kernel.architecture,
     ];
-    let whole = if report.totals.time_ns.is_some() { "kernel time" } else { "samples" };
+    let whole = if report.totals.shares_are_of_samples { "samples" } else { "kernel time" };
     let share_of_whole = kernel.share.map_or(String::new(), |share| format!("   {} of {whole}", percent(Some(share))));
     sheet.blank();
     sheet.heading(&format!(
@@ -203,18 +232,59 @@ fn summary(sheet: &mut Sheet, kernel: &Kernel, report: &Report) {
         format!(", {total} in all; p50 {p50}, p99 {p99}, max {max}")
     });
     sheet.paragraph("", &format!("{} launches{times}", count(Some(kernel.launches))));
-    warp_states(sheet, kernel.warp_states, kernel.stalls.as_ref());
-    if let Some(reasons @ [_, ..]) = kernel.stalls.as_ref().map(analyze::stalled_reasons).as_deref() {
-        let rows = reasons.iter().take(MAX_REASONS).map(|&(reason, samples)| {
-            [
-                percent(share(samples, kernel.samples)),
-                analyze::plain_words(reason).into(),
-                analyze::explain_stall(reason).unwrap_or("").into(),
-                reason.into(),
-            ]
-        });
+    warp_states(sheet, kernel.warp_states, &kernel.stall_families, kernel.samples, kernel.issue_slot_use);
+    limits::roofline(sheet, kernel);
+}
+
+fn stall_reasons(sheet: &mut Sheet, kernel: &Kernel) {
+    let reasons = kernel.stall_families.iter().flat_map(|family| &family.reasons);
+    let rows = reasons.filter(|row| share(row.samples, kernel.samples) >= Some(SMALLEST_REASON)).map(|row| {
+        let words = analyze::plain_words(&row.reason).into();
+        [percent(share(row.samples, kernel.samples)), words, row.meaning.unwrap_or("").into(), row.reason.clone()]
+    });
+    if let rows @ [_, ..] = &rows.collect::<Vec<_>>()[..] {
         sheet.blank();
-        sheet.table([Figure("samples"), Text("waits on"), Text("meaning"), Text("CUPTI's name")], rows.collect());
+        sheet.table([Figure("samples"), Text("waits on"), Text("meaning"), Text("CUPTI's name")], rows.to_vec());
+    }
+}
+
+/// The `top` rows by whichever is larger: the samples at one, or those that it caused.
+fn weightiest<T>(rows: &[T], top: usize, weight: impl Fn(&T) -> u64) -> Vec<&T> {
+    let mut rows: Vec<_> = rows.iter().collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(weight(row)));
+    rows.truncate(top);
+    rows
+}
+
+/// Such as `FFMA at k.cu:41 waits on the global load LDG.E at k.cu:37`, for the longest waits.
+fn waits(sheet: &mut Sheet, kernel: &Kernel) {
+    let pairs: Vec<_> = kernel
+        .instructions
+        .iter()
+        .flat_map(|waiter| waiter.waits_on.iter().map(move |cause| (waiter, cause)))
+        .collect();
+    for &(waiter, cause) in weightiest(&pairs, MAX_WAITS, |(_, cause)| cause.samples) {
+        let Some(producer) = kernel.instructions.iter().find(|row| row.pc == cause.pc && row.module == waiter.module)
+        else {
+            continue;
+        };
+        let what = producer.access.as_ref().map_or(String::new(), |access| {
+            format!("the {} {} ", access.space, if access.is_store { "store" } else { "load" })
+        });
+        let part = format!("{:>6}  ", percent(share(cause.samples, kernel.samples)));
+        sheet.paragraph(&part, &format!("{} waits on {what}{}", waiter.label(), producer.label()));
+    }
+    let untraced: u64 = kernel.instructions.iter().filter_map(|row| row.untraced).fold(0, u64::saturating_add);
+    if untraced > 0 {
+        sheet.paragraph(
+            &format!("{:>6}  ", percent(share(untraced, kernel.samples))),
+            "waits on instructions that could not be traced, and stays where it was sampled",
+        );
+    } else if kernel.instructions.iter().all(|row| row.blamed.is_none()) {
+        sheet.paragraph(
+            "",
+            "A sample names the instruction that waits. Finding the one that it waits for needs the SASS.",
+        );
     }
 }
 

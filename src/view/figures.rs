@@ -52,3 +52,9 @@ pub fn part_waits_on(exact: Option<&Stalls>, samples: Option<u64>) -> String {
     let known = exact.and_then(|stalls| share(stalls.values().sum(), samples)).unwrap_or(0.0);
     marked(waits_on(exact.filter(|_| known >= 0.5)), known < 1.0)
 }
+
+/// Such as `3.2 G`.
+pub fn metric(amount: u64) -> String {
+    let unit = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(size, _)| amount as f64 >= *size);
+    unit.map_or(amount.to_string(), |(size, unit)| format!("{:.1} {unit}", amount as f64 / size))
+}

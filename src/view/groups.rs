@@ -24,7 +24,7 @@ impl Page {
         let groups = report.groups.as_deref().unwrap_or_default();
         let rows = groups.iter().take(self.top).map(|group| {
             let figures = &group.figures;
-            let share_is_estimate = figures.estimated && is_by_line == report.totals.time_ns.is_some();
+            let share_is_estimate = figures.estimated && is_by_line != report.totals.shares_are_of_samples;
             let others = group.kernels.len().saturating_sub(1);
             [
                 marked(percent(figures.share), share_is_estimate),

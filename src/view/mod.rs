@@ -2,7 +2,9 @@
 
 mod detail;
 mod figures;
+mod findings;
 mod groups;
+mod limits;
 mod overview;
 mod sheet;
 

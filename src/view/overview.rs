@@ -1,11 +1,11 @@
 //! Kernels by share.
 
-use analyze::report::{Kernel, Report, Stalls, WarpStates, file_name};
+use analyze::report::{Kernel, Report, StallFamily, WarpStates, file_name};
 
-use super::Page;
 use super::figures::*;
 use super::sheet::Column::{Figure, Text};
 use super::sheet::Sheet;
+use super::{Page, findings, limits};
 use crate::output::quoted;
 
 impl Page {
@@ -26,20 +26,23 @@ impl Page {
         sums.extend(totals.time_ns.map(|time| format!("{} of kernel time", duration(Some(time)))));
         sums.extend(totals.samples.map(|samples| format!("{} samples", count(Some(samples)))));
         sheet.paragraph("", &sums.join(", "));
-        warp_states(&mut sheet, totals.warp_states, totals.stalls.as_ref());
+        warp_states(&mut sheet, totals.warp_states, &totals.stall_families, totals.samples, totals.issue_slot_use);
+        report.devices.iter().for_each(|device| findings::device_line(&mut sheet, device));
+        findings::list(&mut sheet, report, &report.findings.iter().collect::<Vec<_>>(), findings::LEADING);
 
         sheet.blank();
-        let share_title = if totals.time_ns.is_some() { "share" } else { "of samples" };
+        let share_title = if totals.shares_are_of_samples { "of samples" } else { "share" };
         let columns = [
             Figure(share_title),
             Figure("time"),
             Figure("launches"),
             Figure("p50"),
-            Text("class"),
             Text("kernel"),
             Text("waits on"),
+            Text("bound"),
             Text("hot line"),
             Text("from"),
+            Text("class"),
         ];
         sheet.table(columns, report.kernels.iter().take(self.top).map(row).collect());
         sheet.more(report.kernels.len(), self.top);
@@ -53,7 +56,7 @@ impl Page {
     }
 }
 
-fn row(kernel: &Kernel) -> [String; 9] {
+fn row(kernel: &Kernel) -> [String; 10] {
     let from = kernel.call_sites.first().map(|hottest| {
         let mut others: Vec<_> =
             kernel.call_sites.iter().map(|site| site.label()).filter(|label| *label != hottest.label()).collect();
@@ -66,26 +69,30 @@ fn row(kernel: &Kernel) -> [String; 9] {
         duration(kernel.time_ns.map(|times| times.total)),
         count(Some(kernel.launches)),
         duration(kernel.time_ns.map(|times| times.p50)),
-        kernel.class.clone(),
         kernel.label.clone(),
         waits_on(kernel.stalls.as_ref()),
+        limits::bound(kernel.roofline.as_ref()).into(),
         kernel.lines.first().map_or("-".into(), |line| format!("{}:{}", file_name(&line.file), line.line)),
         from.unwrap_or_default(),
+        kernel.class.clone(),
     ]
 }
 
-pub(super) fn warp_states(sheet: &mut Sheet, states: Option<WarpStates>, stalls: Option<&Stalls>) {
-    let (Some(states), Some(stalls)) = (states, stalls) else { return };
-    let all = Some(stalls.values().sum());
-    let reasons = analyze::stalled_reasons(stalls);
-    let named = reasons
-        .iter()
-        .take(3)
-        .map(|&(reason, samples)| format!("{} {}", analyze::plain_words(reason), percent(share(samples, all))));
+pub(super) fn warp_states(
+    sheet: &mut Sheet,
+    states: Option<WarpStates>,
+    families: &[StallFamily],
+    samples: Option<u64>,
+    issue_slot_use: Option<f64>,
+) {
+    let Some(states) = states else { return };
+    let named =
+        families.iter().take(3).map(|family| format!("{} {}", family.family, percent(share(family.samples, samples))));
     let because =
-        if reasons.is_empty() { String::new() } else { format!(" ({})", named.collect::<Vec<_>>().join(", ")) };
+        if families.is_empty() { String::new() } else { format!(" ({})", named.collect::<Vec<_>>().join(", ")) };
+    let slots = issue_slot_use.map_or(String::new(), |used| format!("; {} of issue slots used", percent(Some(used))));
     let [issued, ready, stalled] = [states.issued, states.ready, states.stalled].map(|share| percent(Some(share)));
-    sheet.paragraph("Warps: ", &format!("issued {issued}, ready {ready}, stalled {stalled}{because}"));
+    sheet.paragraph("Warps: ", &format!("issued {issued}, ready {ready}, stalled {stalled}{because}{slots}"));
 }
 
 fn transfers(sheet: &mut Sheet, report: &Report) {

@@ -64,11 +64,11 @@ impl Sheet {
         self.text += &format!("{style}{}{style:#}\n", line.trim_end());
     }
 
-    /// Leaves out the columns in which nothing is known, and cuts the widest text until the table fits.
+    /// Leaves out the columns in which nothing is known, and cuts the widest text, then the last columns, to fit.
     pub fn table<const N: usize>(&mut self, columns: [Column; N], rows: Vec<[String; N]>) {
         let titles = columns.map(|(Column::Figure(title) | Column::Text(title))| printable(title));
         let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
-        let shown: Vec<_> =
+        let mut shown: Vec<_> =
             (0..N).filter(|&index| rows.iter().any(|row| !["", "-"].contains(&row[index].as_str()))).collect();
         let mut widths: [usize; N] = std::array::from_fn(|index| {
             rows.iter().chain([&titles]).map(|row| display_width(&row[index])).max().unwrap_or(0).min(self.width)
@@ -76,8 +76,10 @@ impl Sheet {
         while shown.iter().map(|&index| widths[index] + GAP.len()).sum::<usize>() > self.width + GAP.len() {
             let cuttable =
                 shown.iter().filter(|&&index| matches!(columns[index], Column::Text(_)) && widths[index] > NARROWEST);
-            let Some(&widest) = cuttable.max_by_key(|&&index| widths[index]) else { break };
-            widths[widest] -= 1;
+            match cuttable.max_by_key(|&&index| widths[index]) {
+                Some(&widest) => widths[widest] -= 1,
+                None => _ = shown.pop(),
+            }
         }
         for (style, row) in
             [(Style::new().dimmed(), &titles)].into_iter().chain(rows.iter().map(|row| (Style::new(), row)))

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use capture::{Definitions, Durations, KernelTally, Key, NOT_ISSUED, Resources, Shape, ShareKey, TextId};
+use capture::{Definitions, Durations, KernelTally, Key, ModuleId, NOT_ISSUED, Resources, Shape, ShareKey, TextId};
 use foldhash::HashMap;
 use names::Rules;
 
 use super::Input;
+use super::body::{Bodies, Run, Setting};
 use super::call_sites::{SiteTallies, Stacks};
-use super::code::CodeSamples;
+use super::performance::Performance;
+use super::provenance::Devices;
+use super::{instructions, static_code};
 use crate::report::*;
 use crate::stalls;
 
@@ -60,18 +63,37 @@ type CubinAndShape<'a> = (Option<&'a str>, Shape);
 struct Tally<'a> {
     all: Part,
     not_issued: Stalls,
-    code: CodeSamples<'a>,
+    bodies: Bodies<'a>,
     sites: SiteTallies,
     variants: BTreeMap<CubinAndShape<'a>, (Part, Option<Resources>)>,
 }
 
-pub fn rows<'a>(inputs: &'a [Input], rules: &Rules, was_sampled: bool) -> Vec<Kernel> {
+impl<'a> Tally<'a> {
+    fn run(&mut self, input: &'a Input, module: ModuleId, setting: Setting) -> &mut Run {
+        let body =
+            self.bodies.entry(input.definitions.modules.get(&module).map(|module| module.hash.as_str())).or_default();
+        body.code = body.code.or_else(|| input.code.get(&module).map(|code| &**code));
+        body.runs.entry(setting).or_default()
+    }
+}
+
+pub fn rows<'a>(inputs: &'a [Input], devices: &Devices, rules: &Rules, was_sampled: bool) -> Vec<Kernel> {
     let mut tallies = HashMap::<&'a str, Tally<'a>>::default();
     let mut stacks = Stacks::default();
-    for input in inputs {
+    for (index, input) in inputs.iter().enumerate() {
         let (definitions, summary) = (input.definitions, &input.selected.summary);
         let name = |id: TextId| definitions.text(id).unwrap_or(UNKNOWN_NAME);
         let variant = |key: &Key| (definitions.modules.get(&key.module).map(|module| module.hash.as_str()), key.shape);
+        let mut settings = HashMap::default();
+        let mut setting = |process, ordinal| {
+            *settings.entry((process, ordinal)).or_insert_with(|| Setting {
+                device: devices.first_of_same_model(index, process, ordinal),
+                period: definitions
+                    .processes
+                    .get(&process)
+                    .and_then(|process| process.facts.get("period")?.parse().ok()),
+            })
+        };
         stacks.begin_input();
 
         for (key, launches, tally) in counted_launches(definitions, summary) {
@@ -85,17 +107,21 @@ pub fn rows<'a>(inputs: &'a [Input], rules: &Rules, was_sampled: bool) -> Vec<Ke
             );
             let (part, resources) = kernel.variants.entry(variant(&key)).or_default();
             part.add(launches, &tally.durations);
-            *resources = (*resources).max((tally.executed > 0).then_some(key.resources));
+            let traced = (tally.executed > 0).then_some(key.resources);
+            *resources = (*resources).max(traced);
+            let run = kernel.run(input, key.module, setting(key.process, key.device));
+            run.shapes.entry(key.shape).or_default().add(launches, &tally.durations, traced);
         }
         for (key, &count) in &summary.samples {
             let kernel = tallies.entry(name(key.name)).or_default();
             let reason = definitions.text(key.reason).unwrap_or("unknown");
-            match reason.strip_suffix(NOT_ISSUED) {
-                Some(base) => stalls::add(&mut kernel.not_issued, base, count),
-                None => {
-                    kernel.all.add_samples(Some(reason), count);
-                    kernel.code.add(input, key, reason, count);
-                }
+            let run = kernel.run(input, key.module, setting(key.process, key.device));
+            if let Some(base) = reason.strip_suffix(NOT_ISSUED) {
+                stalls::add(run.not_issued.entry(key.pc).or_default(), base, count);
+                stalls::add(&mut kernel.not_issued, base, count);
+            } else {
+                stalls::add(run.stalls.entry(key.pc).or_default(), reason, count);
+                kernel.all.add_samples(Some(reason), count);
             }
         }
         for (&ShareKey { of, by_site, reason }, &count) in &summary.shares {
@@ -108,7 +134,7 @@ pub fn rows<'a>(inputs: &'a [Input], rules: &Rules, was_sampled: bool) -> Vec<Ke
             part.add_samples(definitions.text(reason), count);
         }
     }
-    tallies.into_iter().map(|(name, tally)| row(name, tally, &stacks, rules, was_sampled)).collect()
+    tallies.into_iter().map(|(name, tally)| row(name, tally, &stacks, &devices.rows, rules, was_sampled)).collect()
 }
 
 /// Launches are seen twice, on the host and by tracing, and either side can miss some. For each kernel of each process
@@ -129,13 +155,22 @@ fn counted_launches(definitions: &Definitions, summary: &capture::Summary) -> Ve
     counted.filter(|(_, launches, tally)| *launches > 0 || tally.executed > 0).collect()
 }
 
-fn row(name: &str, tally: Tally, stacks: &Stacks, rules: &Rules, was_sampled: bool) -> Kernel {
+fn row(name: &str, tally: Tally, stacks: &Stacks, devices: &[Device], rules: &Rules, was_sampled: bool) -> Kernel {
     let demangled = symbolize::demangle(name).into_owned();
     let described = rules.describe(name, &demangled);
-    let (instructions, lines, lines_missing) = tally.code.rows(name);
+    let instructions::Rows { instructions, lines, lines_missing } = instructions::rows(name, &tally.bodies);
+    let performance = Performance { name, bodies: &tally.bodies, devices };
+    let roofline =
+        if was_sampled { performance.roofline(described.tile.as_deref()) } else { Err("it needs sampling".into()) };
     let SampleShare { samples, stalls, .. } = tally.all.sampled(was_sampled);
     let mut variants: Vec<_> = tally.variants.into_iter().collect();
     variants.sort_by_key(|(_, (part, _))| std::cmp::Reverse(part.heat()));
+    let variants: Vec<_> = (variants.into_iter())
+        .map(|((module, shape), (part, resources))| Variant {
+            occupancy: performance.occupancy(module, &shape),
+            ..variant(module, shape, &part, resources, was_sampled)
+        })
+        .collect();
     Kernel {
         name: name.to_owned(),
         demangled,
@@ -152,18 +187,19 @@ fn row(name: &str, tally: Tally, stacks: &Stacks, rules: &Rules, was_sampled: bo
         share: None,
         samples,
         warp_states: stalls.as_ref().and_then(stalls::warp_states),
+        stall_families: stalls.as_ref().map(stalls::families).unwrap_or_default(),
+        issue_slot_use: stalls.as_ref().and_then(|all| stalls::issue_slot_use(all, &tally.not_issued)),
         stalls,
         not_issued: was_sampled.then_some(tally.not_issued),
         instructions,
         lines,
         lines_missing,
         call_sites: tally.sites.rows(stacks, rules, was_sampled),
-        variants: variants
-            .into_iter()
-            .map(|((module, shape), (part, resources))| variant(module, shape, &part, resources, was_sampled))
-            .collect(),
-        occupancy: None,
-        roofline: None,
+        occupancy: variants.first().and_then(|variant| variant.occupancy),
+        variants,
+        roofline_missing: roofline.as_ref().err().cloned(),
+        roofline: roofline.ok(),
+        static_code: static_code::describe(name, &tally.bodies),
     }
 }
 
@@ -186,6 +222,7 @@ fn variant(
         local_bytes_per_thread: resources.map(|resources| resources.local_per_thread),
         launches: part.launches,
         time_ns: times(&part.durations),
+        occupancy: None,
         sampled: part.sampled(was_sampled),
     }
 }

@@ -1,11 +1,15 @@
 //! From summaries to the report.
 
+mod body;
 mod call_sites;
 mod code;
+mod instructions;
 mod kernels;
 mod metrics;
 mod notes;
+mod performance;
 mod provenance;
+mod static_code;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +20,7 @@ use names::Rules;
 
 pub use self::code::ModuleCode;
 use self::provenance::Devices;
+use crate::findings::{self, Thresholds};
 use crate::report::*;
 use crate::stalls;
 
@@ -23,7 +28,7 @@ use crate::stalls;
 pub struct Input<'a> {
     pub definitions: &'a Definitions,
     pub selected: Selected,
-    /// The cubins that have samples in `selected`.
+    /// The cubins that matter most in `selected`.
     pub code: &'a HashMap<ModuleId, Arc<ModuleCode>>,
     pub is_live: bool,
     pub raw_span: Option<Span>,
@@ -32,8 +37,10 @@ pub struct Input<'a> {
     pub skipped: &'a [String],
 }
 
+#[derive(Clone)]
 pub struct Options {
     pub rules: Rules,
+    pub thresholds: Thresholds,
     /// Indices of the report's devices; empty for all.
     pub devices: Vec<u32>,
     /// Keeps the kernels whose name or label contains this, in any case.
@@ -42,7 +49,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rules: Rules::builtin(), devices: Vec::new(), kernel: None }
+        Self { rules: Rules::builtin(), thresholds: Thresholds::default(), devices: Vec::new(), kernel: None }
     }
 }
 
@@ -61,7 +68,7 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Report {
         .filter(|mode| processes.iter().any(|process| process.modes.contains(mode)))
         .collect();
     let was_sampled = modes.contains(&"sample");
-    let mut kernels = kernels::rows(&inputs, &options.rules, was_sampled);
+    let mut kernels = kernels::rows(&inputs, &devices, &options.rules, was_sampled);
     let count = |counter| {
         let counts = inputs.iter().flat_map(|input| &input.selected.summary.counts);
         counts.filter(|(key, _)| key.counter == counter).map(|(_, amount)| *amount).fold(0, u64::saturating_add)
@@ -70,23 +77,29 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Report {
     for kernel in &mut kernels {
         kernel.share = totals.share_of(kernel.time_ns.map(|times| times.total), kernel.samples);
     }
-    kernels.sort_by(|a, b| heat(b).cmp(&heat(a)).then_with(|| a.name.cmp(&b.name)));
+    kernels.sort_by(|a, b| {
+        b.share
+            .unwrap_or(-1.0)
+            .total_cmp(&a.share.unwrap_or(-1.0))
+            .then(heat(b).cmp(&heat(a)))
+            .then_with(|| a.name.cmp(&b.name))
+    });
 
     let is_simulated = devices.rows.iter().any(|device| device.name.ends_with(" (simulated)"))
         || inputs.iter().flat_map(|input| input.definitions.sessions.values()).any(|session| session.simulated);
+    let untimed = totals.launches.saturating_sub(totals.timed_launches);
+    let tracing_fell_silent =
+        modes.contains(&"trace") && !inputs.iter().any(|input| input.is_live) && untimed > count(Counter::LOST_RECORDS);
     let source = Source {
         kind: if is_simulated { SourceKind::Simulated } else { SourceKind::Gpu },
         notes: notes::collect(&inputs, &modes, &kernels),
         modes,
         live: inputs.iter().any(|input| input.is_live),
     };
-    if let Some(wanted) = &options.kernel {
-        keep_matching(&mut kernels, wanted);
-    }
     let interval = |span: fn(&Input) -> Option<Span>| {
         Span::around(inputs.iter().filter_map(span)).map(|span| Interval { from_ns: span.from, to_ns: span.to })
     };
-    Report {
+    let mut report = Report {
         schema: SCHEMA,
         source,
         environment: provenance::environment(&inputs),
@@ -110,10 +123,20 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Report {
             stacks: count(Counter::LOST_STACKS),
             cubins: count(Counter::LOST_CUBINS),
             unmatched_kernels: count(Counter::UNMATCHED_KERNELS),
-            is_lower_bound: count(Counter::UNCOUNTED_LOSSES) > 0 || inputs.iter().any(notes::has_gaps),
+            is_lower_bound: count(Counter::UNCOUNTED_LOSSES) > 0
+                || tracing_fell_silent
+                || inputs.iter().any(notes::has_gaps),
         },
         overhead: Overhead { engine_wait_ns: count(Counter::ENGINE_WAIT_NS) },
+    };
+    report.findings = findings::find(&report, &options.thresholds);
+    if let Some(wanted) = &options.kernel {
+        keep_matching(&mut report.kernels, wanted);
+        report.findings.retain(|finding| {
+            finding.kernel.as_ref().is_none_or(|name| report.kernels.iter().any(|kernel| kernel.name == *name))
+        });
     }
+    report
 }
 
 fn heat(kernel: &Kernel) -> (Option<u64>, Option<u64>, u64) {
@@ -121,14 +144,21 @@ fn heat(kernel: &Kernel) -> (Option<u64>, Option<u64>, u64) {
 }
 
 fn totals(kernels: &[Kernel], was_sampled: bool, driver_samples: u64) -> Totals {
-    let mut all = Stalls::new();
+    let (mut all, mut not_issued) = (Stalls::new(), Stalls::new());
     kernels.iter().filter_map(|kernel| kernel.stalls.as_ref()).for_each(|own| stalls::merge(&mut all, own));
+    kernels.iter().filter_map(|kernel| kernel.not_issued.as_ref()).for_each(|own| stalls::merge(&mut not_issued, own));
+    let sum = |figure: fn(&Kernel) -> u64| kernels.iter().map(figure).fold(0, u64::saturating_add);
+    let (launches, timed_launches) = (sum(|kernel| kernel.launches), sum(|kernel| kernel.timed_launches));
     Totals {
         kernels: kernels.len(),
-        launches: kernels.iter().map(|kernel| kernel.launches).fold(0, u64::saturating_add),
+        launches,
+        timed_launches,
+        shares_are_of_samples: timed_launches < launches.div_ceil(2).max(1) && !all.is_empty(),
         time_ns: kernels.iter().filter_map(|kernel| Some(kernel.time_ns?.total)).reduce(u64::saturating_add),
         samples: was_sampled.then(|| stalls::total(&all)),
         warp_states: stalls::warp_states(&all),
+        stall_families: stalls::families(&all),
+        issue_slot_use: stalls::issue_slot_use(&all, &not_issued),
         stalls: was_sampled.then_some(all),
         driver_samples: was_sampled.then_some(driver_samples),
     }
@@ -137,11 +167,8 @@ fn totals(kernels: &[Kernel], was_sampled: bool, driver_samples: u64) -> Totals 
 impl Totals {
     /// A part's share of kernel time, or of samples where nothing was timed.
     pub(crate) fn share_of(&self, time_ns: Option<u64>, samples: Option<u64>) -> Option<f64> {
-        let (part, whole) = if self.time_ns.is_some_and(|total| total > 0) {
-            (time_ns?, self.time_ns?)
-        } else {
-            (samples?, self.samples?)
-        };
+        let (part, whole) =
+            if !self.shares_are_of_samples { (time_ns?, self.time_ns?) } else { (samples?, self.samples?) };
         (whole > 0).then(|| part as f64 / whole as f64)
     }
 }

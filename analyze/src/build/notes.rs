@@ -1,6 +1,6 @@
 //! What the reader must know before trusting the figures.
 
-use capture::GraphId;
+use capture::{Counter, GraphId};
 
 use super::Input;
 use crate::report::Kernel;
@@ -19,7 +19,14 @@ pub fn collect(inputs: &[Input], modes: &[&str], kernels: &[Kernel]) -> Vec<Stri
 
 /// Whether events are missing that nobody could count.
 pub fn has_gaps(input: &Input) -> bool {
-    had_killed_collector(input) || !input.skipped.is_empty()
+    had_killed_collector(input) || !input.skipped.is_empty() || uncounted_replays(input) > 0
+}
+
+fn uncounted_replays(input: &Input) -> u64 {
+    let is_traced = |process| input.definitions.processes.get(process).is_some_and(|process| process.traced);
+    let unknown =
+        input.selected.summary.replays.iter().filter(|(key, _)| key.graph == GraphId::NONE && !is_traced(&key.process));
+    unknown.map(|(_, count)| *count).fold(0, u64::saturating_add)
 }
 
 fn had_killed_collector(input: &Input) -> bool {
@@ -38,13 +45,13 @@ fn about_capture(input: &Input) -> Vec<String> {
     if input.definitions.processes.is_empty() && !input.is_live {
         notes.push("no process initialized CUDA with the library loaded. Check that the program uses a GPU and keeps CUDA_INJECTION64_PATH in its environment; `pping doctor` checks the rest".into());
     }
+    if input.selected.summary.counts.iter().any(|(key, &lost)| key.counter == Counter::LOST_RECORDS && lost > 0) {
+        notes.push("records were dropped, so launches and times may be too low, and some kernels may lack their call site. Keep a collector running, with a core to spare".into());
+    }
     if input.selected.is_widened {
         notes.push("the window was widened to whole summaries, because single events of that time are no longer kept. Raise --retain or --max-size to keep them longer".into());
     }
-    let is_traced = |process| input.definitions.processes.get(process).is_some_and(|process| process.traced);
-    let unknown_graphs =
-        input.selected.summary.replays.iter().filter(|(key, _)| key.graph == GraphId::NONE && !is_traced(&key.process));
-    if let Some(replays) = unknown_graphs.map(|(_, count)| *count).reduce(u64::saturating_add) {
+    if let replays @ 1.. = uncounted_replays(input) {
         notes.push(format!("the kernels of {replays} graph replays are not counted, because the graphs' contents are unknown. Tracing counts them"));
     }
     notes

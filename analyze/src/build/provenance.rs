@@ -27,6 +27,7 @@ impl Devices {
             }
         }
         devices.rows.sort_by_key(|device| device.index);
+        devices.rows.iter_mut().for_each(|row| row.peaks = Some(roofline::peaks(&super::performance::hardware(row))));
         devices
     }
 
@@ -43,6 +44,7 @@ impl Devices {
             sm_count: attributes.remove("sm_count"),
             uuid: device.uuid.clone(),
             attributes,
+            peaks: None,
             metrics: None,
             metrics_missing: device.metrics_missing.clone(),
         });
@@ -51,6 +53,14 @@ impl Devices {
 
     pub fn index(&self, input: usize, process: ProcessId, ordinal: u32) -> Option<u32> {
         self.indices.get(&(input, process, ordinal)).copied()
+    }
+
+    pub fn first_of_same_model(&self, input: usize, process: ProcessId, ordinal: u32) -> Option<u32> {
+        let own = self.rows.iter().find(|row| Some(row.index) == self.index(input, process, ordinal))?;
+        self.rows
+            .iter()
+            .find(|row| (&row.name, row.sm_count, &row.attributes) == (&own.name, own.sm_count, &own.attributes))
+            .map(|row| row.index)
     }
 
     /// Losses are counted by process, not by device, and stay.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use roofline::{Occupancy, Roofline};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Reserved, Stalls, WarpStates};
+use super::{Instruction, Line, StallFamily, Stalls, StaticCode, WarpStates};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Kernel {
@@ -34,17 +35,27 @@ pub struct Kernel {
     /// The part of `stalls` that was sampled in cycles when the warp's scheduler issued nothing.
     pub not_issued: Option<Stalls>,
     pub warp_states: Option<WarpStates>,
-    /// Those with samples.
+    /// The stalled samples, by kind.
+    pub stall_families: Vec<StallFamily>,
+    /// The share of the samples that were taken in a cycle when the warp's scheduler issued an instruction.
+    pub issue_slot_use: Option<f64>,
+    /// Those with samples or blame.
     pub instructions: Vec<Instruction>,
-    /// Those with samples.
+    /// Those with samples or blame.
     pub lines: Vec<Line>,
     /// Why some of the samples have no source line.
     pub lines_missing: Option<String>,
     pub call_sites: Vec<CallSite>,
     /// By cubin and launch shape.
     pub variants: Vec<Variant>,
-    pub occupancy: Option<Reserved>,
-    pub roofline: Option<Reserved>,
+    /// Of the first variant.
+    pub occupancy: Option<Occupancy>,
+    pub roofline: Option<Roofline>,
+    /// Why there is no roofline.
+    pub roofline_missing: Option<String>,
+    /// What the SASS says by itself. Null without it.
+    #[serde(rename = "static")]
+    pub static_code: Option<StaticCode>,
 }
 
 /// The quantiles are within 1%; the rest is exact.
@@ -56,44 +67,6 @@ pub struct Times {
     pub p99: u64,
     pub min: u64,
     pub max: u64,
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Instruction {
-    /// Bytes from the kernel's start, subroutines included.
-    pub pc: u64,
-    /// A hash of the cubin's bytes.
-    pub module: Option<String>,
-    pub sass: Option<String>,
-    pub file: Option<String>,
-    /// The innermost inlined line, as `nvdisasm -g` prints it.
-    pub line: Option<u32>,
-    /// A sample names the instruction that waits, which is not always the cause of the wait.
-    pub samples: u64,
-    pub stalls: Stalls,
-    /// Stall samples that this instruction caused. Not worked out yet.
-    pub blamed: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Line {
-    pub file: String,
-    pub line: u32,
-    /// As the file read when the cubin was loaded.
-    pub text: Option<String>,
-    pub samples: u64,
-    pub stalls: Stalls,
-    pub blamed: Option<u64>,
-    /// For inlined code, the kernel's own lines that lead here.
-    pub inlined_at: Vec<Caller>,
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Caller {
-    pub file: String,
-    pub line: u32,
-    pub text: Option<String>,
-    pub samples: u64,
 }
 
 /// A call site's or a variant's part of its kernel's samples, which carry no launch of their own.
@@ -194,6 +167,7 @@ pub struct Variant {
     pub local_bytes_per_thread: Option<u32>,
     pub launches: u64,
     pub time_ns: Option<Times>,
+    pub occupancy: Option<Occupancy>,
     #[serde(flatten)]
     pub sampled: SampleShare,
 }

@@ -2,13 +2,16 @@
 //!
 //! The comments on these types are the descriptions in `pping schema`.
 
+mod code;
 mod kernel;
 mod provenance;
 
 use std::collections::BTreeMap;
 
+pub use code::*;
 pub use kernel::*;
 pub use provenance::*;
+pub use roofline::{Bound, Estimate, Limiter, Occupancy, Roofline};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -42,8 +45,8 @@ pub struct Report {
     /// The roots of `--tree`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tree: Option<Vec<TreeNode>>,
-    /// None are made yet.
-    pub findings: Vec<Reserved>,
+    /// By the time at stake.
+    pub findings: Vec<Finding>,
     pub loss: Loss,
     pub overhead: Overhead,
 }
@@ -57,13 +60,59 @@ pub struct Totals {
     /// Distinct kernel names.
     pub kernels: usize,
     pub launches: u64,
+    pub timed_launches: u64,
+    /// Every `share` is of samples and not of kernel time, because most launches have no time.
+    pub shares_are_of_samples: bool,
     /// The sum of the kernels' durations. Kernels that overlap, or run on several GPUs, each count in full.
     pub time_ns: Option<u64>,
     pub samples: Option<u64>,
     pub stalls: Option<Stalls>,
     pub warp_states: Option<WarpStates>,
+    /// The stalled samples, by kind.
+    pub stall_families: Vec<StallFamily>,
+    /// The share of the samples that were taken in a cycle when the warp's scheduler issued an instruction.
+    pub issue_slot_use: Option<f64>,
     /// Samples in the driver's own kernels, which have no row.
     pub driver_samples: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Finding {
+    /// The rule's name, which is also that of its thresholds.
+    pub id: &'static str,
+    /// A `name` in `kernels`; null for a finding about a device or the recording.
+    pub kernel: Option<String>,
+    /// What was measured, or read from the code.
+    pub fact: String,
+    /// What follows from it.
+    pub inference: String,
+    pub advice: String,
+    /// An estimate of the most GPU time that is down to it. Findings about one kernel may overlap.
+    pub at_stake_ns: Option<u64>,
+    /// The same as a share, which also exists without times.
+    pub at_stake_share: Option<f64>,
+    /// Where its weightiest evidence is.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The instructions that show it, weightiest first.
+    pub pcs: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct StallFamily {
+    /// `memory`, `shared memory`, `arithmetic`, `synchronization`, `control` or `other`.
+    pub family: &'static str,
+    pub samples: u64,
+    pub reasons: Vec<StallReason>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct StallReason {
+    /// CUPTI's name.
+    pub reason: String,
+    pub samples: u64,
+    /// In plain words. Null for a reason that this release does not know.
+    pub meaning: Option<&'static str>,
 }
 
 /// Shares of the samples.
@@ -155,6 +204,7 @@ impl Report {
     /// Cuts every ranked list to its first `top` entries.
     pub fn keep_top(&mut self, top: usize) {
         self.kernels.truncate(top);
+        self.findings.truncate(top);
         self.groups.iter_mut().for_each(|groups| groups.truncate(top));
         for kernel in &mut self.kernels {
             kernel.instructions.truncate(top);

@@ -70,8 +70,8 @@ impl<'a> Engine<'a> {
         });
         let mut engine = Self {
             memory,
-            launching: Lane::new(),
-            flushing: Lane::new(),
+            launching: Lane::new(wire::Priority::Launches),
+            flushing: Lane::new(wire::Priority::Samples),
             functions,
             stacks: stacks.collect(),
             reasons: REASONS.map(|reason| define(Definition::Text(reason.into()))).into(),

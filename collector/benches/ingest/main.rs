@@ -66,6 +66,7 @@ fn collect() -> (f64, f64) {
         command: Vec::new(),
         simulated: true,
         report_options: Default::default(),
+        thresholds_file: None,
     };
     let mut report = None;
     let (sent, rate) = measure(|memory, file| {

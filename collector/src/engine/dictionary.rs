@@ -63,6 +63,7 @@ pub struct Dictionary {
     defined_in: HashMap<u64, Vec<ModuleId>>,
     sampled: HashMap<(u32, u32), SampledCode>,
     pub is_traced: bool,
+    pub is_sampled: bool,
 }
 
 pub fn shape(shape: wire::Shape) -> Shape {
@@ -94,6 +95,7 @@ impl Dictionary {
             defined_in: HashMap::default(),
             sampled: HashMap::default(),
             is_traced: false,
+            is_sampled: false,
         })
     }
 
@@ -123,7 +125,10 @@ impl Dictionary {
                 update(&|process| _ = process.facts.insert(name.clone(), value.clone()))
             }
             Definition::Note { time, text } => _ = services.catalog.lock().note(self.process, time, text),
-            Definition::Started { sampling: true } => update(&|process| process.sampled = true),
+            Definition::Started { sampling: true } => {
+                update(&|process| process.sampled = true);
+                self.is_sampled = true;
+            }
             Definition::Started { sampling: false } => {
                 update(&|process| process.traced = true);
                 self.is_traced = true;
@@ -259,6 +264,10 @@ impl Dictionary {
         if let Meaning::Graph(graph, kernels) = self.meaning(id) { (*graph, kernels) } else { (GraphId::NONE, &[]) }
     }
 
+    pub fn disassemble(&self, module: ModuleId, name: TextId, services: &Services) {
+        services.enricher.disassemble(module, name, self.package_roots.clone());
+    }
+
     /// The kernel that a sample lies in. The first sample of each has its SASS listed.
     #[inline]
     pub fn sampled_code(
@@ -284,7 +293,7 @@ impl Dictionary {
         {
             (code.name, code.base) = (services.catalog.lock().text(&kernel.name), base);
         }
-        services.enricher.disassemble(code.module, code.name, self.package_roots.clone());
+        self.disassemble(code.module, code.name, services);
         self.sampled.insert((function, symbol_index), code);
         code
     }

@@ -8,6 +8,7 @@ use wire::{Record, SharedMemory};
 
 use super::Services;
 use super::dictionary::{Dictionary, shape};
+use super::hot::HotKernels;
 use super::launches::{Launches, Waiting};
 
 /// How long, and how many, kernel records wait for a launch that has not been read yet.
@@ -22,6 +23,7 @@ pub struct Ingest {
     early: VecDeque<(Instant, wire::Kernel)>,
     /// When this pass began, on both clocks.
     pass: (Instant, u64),
+    hot: HotKernels,
     last_valid_end: u64,
     has_seen_work: bool,
     has_noted_bad_time: bool,
@@ -35,6 +37,7 @@ impl Ingest {
             launches: Launches::new(),
             early: VecDeque::new(),
             pass,
+            hot: HotKernels::default(),
             last_valid_end: 0,
             has_seen_work: false,
             has_noted_bad_time: false,
@@ -175,11 +178,12 @@ impl Ingest {
                 (ModuleId::NONE, Site { via_graph: kernel.graph_id != 0, ..Site::default() })
             }
         };
+        let module = if module == ModuleId::NONE { dictionary.only_module_with(name) } else { module };
         let key = services.batcher.key(Key {
             process: self.process,
             device: kernel.device.into(),
             name: name.id,
-            module: if module == ModuleId::NONE { dictionary.only_module_with(name) } else { module },
+            module,
             shape: shape(kernel.shape),
             resources: Resources {
                 registers: kernel.shape.registers.into(),
@@ -190,6 +194,9 @@ impl Ingest {
             site,
         });
         let (time, start, duration) = self.timing(launch.map(|launch| launch.time), kernel.start, kernel.end);
+        if !dictionary.is_sampled && self.hot.becomes_hot(module, name.id, duration) {
+            dictionary.disassemble(module, name.id, services);
+        }
         if start == 0 && !std::mem::replace(&mut self.has_noted_bad_time, true) {
             let since = jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default();
             let text = format!(

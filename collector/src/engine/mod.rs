@@ -1,6 +1,7 @@
 //! One connected process: its ring, its definitions, and whether it is still there.
 
 mod dictionary;
+mod hot;
 mod ingest;
 mod launches;
 

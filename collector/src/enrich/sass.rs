@@ -1,4 +1,4 @@
-//! Lists the SASS of the functions that have samples. nvdisasm takes most of a second a call, so all that are waiting
+//! Lists the SASS of the functions that have samples, or much of the time. nvdisasm takes most of a second a call, so all that are waiting
 //! from one cubin go in one call.
 
 use std::path::PathBuf;

@@ -1,0 +1,78 @@
+//! Findings about a whole device, or about the recording.
+
+use super::{Thresholds, percent};
+use crate::report::{Device, Finding, Report};
+
+const THROTTLES: [(&str, &str, &str); 4] = [
+    ("throttled_by_heat", "heat", "Check the card's cooling and the air that reaches it."),
+    ("throttled_by_hardware", "the hardware's slowdown", "Check the card's power supply and cooling."),
+    (
+        "throttled_by_power_cap",
+        "the power cap",
+        "Raise the limit with nvidia-smi --power-limit, if the card and its supply allow.",
+    ),
+    (
+        "throttled_by_setting",
+        "a clock setting",
+        "Reset it with nvidia-smi --reset-applications-clocks and --reset-gpu-clocks.",
+    ),
+];
+
+pub fn find(report: &Report, thresholds: &Thresholds) -> Vec<Finding> {
+    let throttled = report.devices.iter().filter_map(|device| clock_throttling(report, device, thresholds));
+    throttled.chain(lost_samples(report, thresholds)).collect()
+}
+
+fn about_no_kernel(id: &'static str, fact: String, inference: &str, advice: &str) -> Finding {
+    Finding { id, fact, inference: inference.into(), advice: advice.into(), ..Finding::default() }
+}
+
+fn clock_throttling(report: &Report, device: &Device, thresholds: &Thresholds) -> Option<Finding> {
+    let causes = THROTTLES
+        .iter()
+        .rev()
+        .filter_map(|&(metric, cause, advice)| Some((device.metric(metric)?.mean, cause, advice)));
+    let (readings, cause, advice) = causes.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    if readings == 0.0 || readings < thresholds.get("clock_throttling", "min_reading_share") {
+        return None;
+    }
+    let clocks = device
+        .metric("busy_sm_clock_hz")
+        .map(|clock| clock.mean)
+        .zip(device.attributes.get("sm_clock_hz").map(|&rated| rated as f64));
+    let at = clocks.map_or(String::new(), |(mean, rated)| {
+        format!("; it ran at {:.0} MHz of its rated {:.0}", mean / 1e6, rated / 1e6)
+    });
+    // Each device is taken to have an equal part of the kernel time.
+    let share = clocks
+        .map(|(mean, rated)| (1.0 - mean / rated).clamp(0.0, 1.0) / report.devices.len() as f64)
+        .filter(|share| share.is_finite());
+    let fact = format!(
+        "GPU {}'s clock was held back by {cause} in {} of the readings while it was busy{at}.",
+        device.index,
+        percent(readings)
+    );
+    Some(Finding {
+        at_stake_ns: report.totals.time_ns.zip(share).map(|(total, share)| (total as f64 * share) as u64),
+        at_stake_share: share,
+        ..about_no_kernel(
+            "clock_throttling",
+            fact,
+            "Throttling slows every kernel that is not bound by DRAM, in proportion.",
+            advice,
+        )
+    })
+}
+
+fn lost_samples(report: &Report, thresholds: &Thresholds) -> Option<Finding> {
+    let lost = report.loss.samples as f64;
+    let share = lost / (lost + report.totals.samples? as f64);
+    (lost > 0.0 && share >= thresholds.get("lost_samples", "min_share")).then(|| {
+        about_no_kernel(
+            "lost_samples",
+            format!("{} samples were lost, {} of all.", report.loss.samples, percent(share)),
+            "Sample counts are too low, perhaps unevenly, and so are the estimates that rest on them.",
+            "Raise --period, and keep a collector running.",
+        )
+    })
+}

@@ -1,0 +1,169 @@
+//! Findings whose evidence is particular instructions.
+
+use roofline::Pipe;
+
+use super::{Draft, Subject, cost, percent};
+use crate::report::Instruction;
+
+pub fn find<'a>(subject: &Subject<'a>) -> [Option<Draft<'a>>; 6] {
+    [uncoalesced_access, bank_conflicts, register_spills, fp64, barrier_imbalance, gemm_off_tensor_cores]
+        .map(|rule| rule(subject))
+}
+
+/// Accesses to `space` that take too many transactions, and the share of samples that the needless ones account for.
+fn wasteful<'a>(subject: &Subject<'a>, id: &str, space: &str) -> Option<(Vec<&'a Instruction>, f64)> {
+    let waste = |instruction: &Instruction| {
+        let excess = instruction.access.as_ref().filter(|access| access.space == space)?.excess()?;
+        (excess >= subject.thresholds.get(id, "min_excess")).then_some(cost(instruction)? * (1.0 - 1.0 / excess))
+    };
+    subject.weigh(waste).filter(|&(_, share)| share >= subject.thresholds.get(id, "min_sample_share"))
+}
+
+fn uncoalesced_access<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let (evidence, share) = wasteful(subject, "uncoalesced_access", "global")?;
+    let access = evidence[0].access.as_ref()?;
+    let apart =
+        access.lane_stride.map_or(String::new(), |stride| format!(", its lanes {} bytes apart", stride.unsigned_abs()));
+    Some(Draft {
+        id: "uncoalesced_access",
+        fact: format!(
+            "By its address arithmetic, {} touches {} sectors of 32 bytes where {} would hold its data{apart}.",
+            evidence[0].label(),
+            access.transactions?,
+            access.ideal_transactions?
+        ),
+        inference: format!(
+            "Global memory access is uncoalesced; the needless sectors account for {} of the samples.",
+            percent(share)
+        ),
+        advice: "Let neighbouring threads touch neighbouring addresses: store a structure as one array for each field, use wider loads, or stage through shared memory.",
+        share: Some(share),
+        evidence,
+    })
+}
+
+fn bank_conflicts<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let (evidence, share) = wasteful(subject, "bank_conflicts", "shared")?;
+    let access = evidence[0].access.as_ref()?;
+    Some(Draft {
+        id: "bank_conflicts",
+        fact: format!(
+            "By its address arithmetic, {} takes {} passes through shared memory where {} would do.",
+            evidence[0].label(),
+            access.transactions?,
+            access.ideal_transactions?
+        ),
+        inference: format!(
+            "Lanes meet in shared memory bank conflicts; the needless passes account for {} of the samples.",
+            percent(share)
+        ),
+        advice: "Pad each row by one element, or swizzle the index, so that a warp's lanes fall into different banks.",
+        share: Some(share),
+        evidence,
+    })
+}
+
+fn register_spills<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let code = subject.kernel.static_code.as_ref()?;
+    let stack = code
+        .stack_bytes
+        .filter(|&bytes| bytes > 0)
+        .map_or(String::new(), |bytes| format!(" Each thread keeps {bytes} bytes there."));
+    let local = subject.weigh(|instruction| {
+        cost(instruction).filter(|_| instruction.access.as_ref().is_some_and(|access| access.space == "local"))
+    });
+    let (fact, share, evidence) = match local {
+        Some((evidence, share)) if share >= subject.thresholds.get("register_spills", "min_sample_share") => (
+            format!(
+                "Local memory accounts for {} of the samples, most of all {}.{stack}",
+                percent(share),
+                evidence[0].label()
+            ),
+            Some(share),
+            evidence,
+        ),
+        None if subject.samples.is_none() && code.local_accesses_in_loops > 0 => (
+            format!(
+                "The code has {} local loads and stores inside loops (static; their cost was not measured).{stack}",
+                code.local_accesses_in_loops
+            ),
+            None,
+            Vec::new(),
+        ),
+        _ => return None,
+    };
+    Some(Draft {
+        id: "register_spills",
+        fact,
+        inference: "Registers spill to local memory, or an array that is indexed at run time lives there.".into(),
+        advice: "Use a smaller tile or more warps for it, raise the register limit, or index such arrays with constants only.",
+        share,
+        evidence,
+    })
+}
+
+fn fp64<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let (evidence, share) =
+        subject.weigh(|instruction| cost(instruction).filter(|_| instruction.pipe == Some(Pipe::Fp64)))?;
+    (share >= subject.thresholds.get("fp64", "min_sample_share")).then(|| Draft {
+        id: "fp64",
+        fact: format!("FP64 instructions account for {} of the samples, most of all {}.", percent(share), evidence[0].label()),
+        inference: "Double precision is in use. It runs at half the rate of single precision at best, and at 1/64 on most cards.".into(),
+        advice: "If single precision is enough, look for literals without an f, double-precision math functions, and float64 tensors.",
+        share: Some(share),
+        evidence,
+    })
+}
+
+fn barrier_imbalance<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let (evidence, share) =
+        subject.weigh(|instruction| instruction.stalls.get("barrier").map(|&count| count as f64))?;
+    // A kernel that saturates its arithmetic loses nothing by warps that wait, as specialized ones do by design.
+    let is_saturated =
+        subject.kernel.roofline.as_ref().is_some_and(|roofline| roofline.bound == Some(roofline::Bound::Compute));
+    (share >= subject.thresholds.get("barrier_imbalance", "min_sample_share") && !is_saturated).then(|| Draft {
+        id: "barrier_imbalance",
+        fact: format!("{} of the samples wait at a barrier, most of all before {}.", percent(share), evidence[0].label()),
+        inference: "A block's warps reach the barrier at different times, so most of them idle while a few work or wait.".into(),
+        advice: "Spread the work before the barrier evenly, use warp shuffles for the last steps of a reduction, or use smaller blocks.",
+        share: Some(share),
+        evidence,
+    })
+}
+
+fn gemm_off_tensor_cores<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let kernel = subject.kernel;
+    let code = kernel.static_code.as_ref()?;
+    // A product with a vector is bound by memory, and gains nothing from them.
+    if !subject.is_of_class(&["gemm"])
+        || kernel.demangled.to_lowercase().contains("gemv")
+        || code.instructions_by_pipe.contains_key(&Pipe::Tensor)
+    {
+        return None;
+    }
+    let arithmetic = [Pipe::Fma, Pipe::Fp16];
+    let (share, of) = match &kernel.roofline {
+        Some(roofline) => (
+            arithmetic.iter().filter_map(|pipe| roofline.instruction_mix.get(pipe)).sum::<f64>(),
+            "the issued instructions",
+        ),
+        None => {
+            let count = arithmetic.iter().filter_map(|pipe| code.instructions_by_pipe.get(pipe)).sum::<usize>();
+            (count as f64 / code.instructions_by_pipe.values().sum::<usize>() as f64, "its code (static)")
+        }
+    };
+    let multiplies = subject.weigh(|instruction| {
+        cost(instruction).filter(|_| instruction.pipe.is_some_and(|pipe| arithmetic.contains(&pipe)))
+    });
+    (share >= subject.thresholds.get("gemm_off_tensor_cores", "min_fma_share")).then(|| Draft {
+        id: "gemm_off_tensor_cores",
+        fact: format!(
+            "The kernel has no tensor core instruction; {} of {of} run on the ordinary multiply-add units.",
+            percent(share)
+        ),
+        inference: "By its name it is a matrix product, which tensor cores do several times faster.".into(),
+        advice: "Use bf16 or fp16 inputs or allow TF32, and keep the dimensions multiples of 8.",
+        share: Some(1.0),
+        evidence: multiplies.map(|(evidence, _)| evidence).unwrap_or_default(),
+    })
+}

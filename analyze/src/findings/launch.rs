@@ -1,0 +1,124 @@
+//! Findings about how a kernel is launched. They need no samples.
+
+use roofline::{Bound, Limiter, Occupancy};
+
+use super::{Draft, Subject, percent};
+use crate::report::Variant;
+
+/// These use few, fat warps on purpose.
+const MATRIX_CLASSES: [&str; 3] = ["gemm", "attention", "moe"];
+
+pub fn find<'a>(subject: &Subject<'a>) -> [Option<Draft<'a>>; 3] {
+    // Collectives leave most SMs to other work on purpose.
+    let is_judged = !subject.is_of_class(&["communication"]);
+    [small_grid, tail_effect, low_occupancy].map(|rule| rule(subject).filter(|_| is_judged))
+}
+
+/// The variant that loses most, and the share of the kernel that all of them lose. `loss` is each one's own share.
+fn losses<'a>(
+    subject: &Subject<'a>,
+    loss: impl Fn(&Variant, Occupancy) -> Option<f64>,
+) -> Option<(&'a Variant, Occupancy, f64)> {
+    let kernel = subject.kernel;
+    let part = |variant: &Variant| match kernel.time_ns {
+        Some(times) => Some(variant.time_ns?.total as f64 / times.total as f64),
+        None => Some(variant.sampled.samples? as f64 / subject.samples?),
+    };
+    let lost = kernel
+        .variants
+        .iter()
+        .filter_map(|variant| Some((variant, variant.occupancy?, loss(variant, variant.occupancy?)? * part(variant)?)));
+    let lost: Vec<_> = lost.collect();
+    let (variant, occupancy, _) = *lost.iter().max_by(|a, b| a.2.total_cmp(&b.2))?;
+    let share: f64 = lost.iter().map(|(.., share)| share).sum();
+    (share * kernel.share? >= subject.thresholds.get("all", "min_kernel_share")).then_some((variant, occupancy, share))
+}
+
+fn small_grid<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let threshold = |name| subject.thresholds.get("small_grid", name);
+    let (variant, occupancy, share) = losses(subject, |variant, occupancy| {
+        let is_long = variant.time_ns.is_none_or(|times| times.mean as f64 >= threshold("min_duration_ns"));
+        (is_long && occupancy.sm_share <= threshold("max_sm_share")).then_some(1.0 - occupancy.sm_share)
+    })?;
+    let blocks: f64 = variant.grid?.map(f64::from).iter().product();
+    Some(Draft {
+        id: "small_grid",
+        fact: format!(
+            "{} launches have {blocks} block{} for {:.0} SMs ({}).",
+            variant.launches,
+            if blocks == 1.0 { "" } else { "s" },
+            blocks / occupancy.sm_share,
+            variant.shape_label()
+        ),
+        inference: format!(
+            "The grid is too small for the device: {} of the SMs idle unless another stream uses them.",
+            percent(1.0 - occupancy.sm_share)
+        ),
+        advice: "Split the work into more blocks (smaller tiles, split-K, split sequences), or batch more requests.",
+        share: Some(share),
+        evidence: Vec::new(),
+    })
+}
+
+fn tail_effect<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let (variant, occupancy, share) = losses(subject, |_, occupancy| {
+        Some(occupancy.tail_share * (1.0 - occupancy.waves.fract()))
+            .filter(|&idle| idle >= subject.thresholds.get("tail_effect", "min_tail_share"))
+    })?;
+    Some(Draft {
+        id: "tail_effect",
+        fact: format!(
+            "At {}, the blocks make {:.2} waves, with {} on each SM at a time.",
+            variant.shape_label(),
+            occupancy.waves,
+            occupancy.blocks_per_sm
+        ),
+        inference: format!(
+            "If all blocks take equally long, the tail wave fills only {} of the device.",
+            percent(occupancy.waves.fract())
+        ),
+        advice: "Choose a tile size that fills whole waves, or use a persistent or stream-K kernel.",
+        share: Some(share),
+        evidence: Vec::new(),
+    })
+}
+
+fn low_occupancy<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let roofline = subject.kernel.roofline.as_ref();
+    let (threshold, inference) = match roofline.and_then(|roofline| roofline.bound) {
+        Some(Bound::Latency) => {
+            ("max_theoretical", "Low occupancy leaves too few warps to hide latency, and nothing is saturated.")
+        }
+        None if !subject.is_of_class(&MATRIX_CLASSES) => (
+            "max_theoretical_unsampled",
+            "Low occupancy may leave too few warps to hide latency; there is no roofline to confirm it.",
+        ),
+        _ => return None,
+    };
+    let idle = subject.kernel.issue_slot_use.map_or(1.0, |used| 1.0 - used);
+    let (variant, occupancy, share) = losses(subject, |_, occupancy| {
+        // More room on an SM does nothing for a grid that does not fill the room that it has.
+        let is_low =
+            occupancy.theoretical <= subject.thresholds.get("low_occupancy", threshold) && occupancy.sm_share >= 1.0;
+        is_low.then_some(idle * (1.0 - occupancy.theoretical))
+    })?;
+    let (limit, advice) = match occupancy.limited_by {
+        Limiter::Registers => ("registers", "Use fewer registers for each thread: a smaller tile, or launch bounds."),
+        Limiter::SharedMemory => {
+            ("shared memory", "Use less shared memory for each block: a smaller tile, or fewer stages.")
+        }
+        Limiter::Warps | Limiter::Blocks => ("the size of its blocks", "Use blocks of 128 threads or more."),
+    };
+    Some(Draft {
+        id: "low_occupancy",
+        fact: format!(
+            "Theoretical occupancy is {} at {}, limited by {limit}.",
+            percent(occupancy.theoretical),
+            variant.shape_label()
+        ),
+        inference: inference.into(),
+        advice,
+        share: Some(share),
+        evidence: Vec::new(),
+    })
+}

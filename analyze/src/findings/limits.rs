@@ -1,0 +1,79 @@
+//! Findings from the roofline's verdict.
+
+use roofline::{Bound, Estimate};
+
+use super::{Draft, Subject, percent};
+use crate::stalls;
+
+pub fn find<'a>(subject: &Subject<'a>) -> [Option<Draft<'a>>; 3] {
+    [memory_bound, latency_bound, missing_samples].map(|rule| rule(subject))
+}
+
+fn range(estimate: Estimate) -> String {
+    format!("{:.0} to {}", 100.0 * estimate.range[0], percent(estimate.range[1]))
+}
+
+fn memory_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let roofline = subject.kernel.roofline.as_ref().filter(|roofline| roofline.bound == Some(Bound::Memory))?;
+    let share = subject
+        .stalled_on("memory")
+        .filter(|&share| share >= subject.thresholds.get("memory_bound", "min_memory_stall_share"))?;
+    let (evidence, _) = subject
+        .weigh(|instruction| instruction.blamed.filter(|_| instruction.access.is_some()).map(|blamed| blamed as f64))
+        .unwrap_or_default();
+    let most =
+        evidence.first().map_or(String::new(), |instruction| format!(", most of all for {}", instruction.label()));
+    let reached = roofline.achieved.and_then(|achieved| achieved.memory_roof_share);
+    let reached = reached
+        .map_or(String::new(), |share| format!(": it requests an estimated {} of the DRAM's peak", range(share)));
+    Some(Draft {
+        id: "memory_bound",
+        fact: format!("{} of the samples wait for global memory{most}.", percent(share)),
+        inference: format!("The kernel is bound by memory bandwidth{reached}."),
+        advice: "Only fewer bytes make it faster: fuse it with its neighbours, use a narrower type, or do more work for each byte with a larger batch.",
+        share: Some(share),
+        evidence,
+    })
+}
+
+fn latency_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let (kernel, threshold) = (subject.kernel, |name| subject.thresholds.get("latency_bound", name));
+    let roofline = kernel.roofline.as_ref().filter(|roofline| roofline.bound == Some(Bound::Latency))?;
+    let stalled = kernel.warp_states?.stalled;
+    if stalled < threshold("min_stalled_share")
+        || kernel.time_ns.is_some_and(|times| (times.mean as f64) < threshold("min_duration_ns"))
+    {
+        return None;
+    }
+    let (reason, reason_share) = stalls::dominant_stall(kernel.stalls.as_ref()?)?;
+    let (evidence, _) = subject.weigh(|instruction| instruction.blamed.map(|blamed| blamed as f64))?;
+    let reached = roofline.achieved.and_then(|achieved| achieved.roof_share);
+    let of_roof =
+        reached.map_or(String::new(), |share| format!(": it reaches an estimated {} of the nearer roof", range(share)));
+    Some(Draft {
+        id: "latency_bound",
+        fact: format!(
+            "{} of the samples are stalled, {} on {}; the largest single cause is {}.",
+            percent(stalled),
+            percent(reason_share),
+            stalls::plain_words(reason),
+            evidence[0].label()
+        ),
+        inference: format!("The kernel is bound by latency, with too little independent work in flight{of_roof}."),
+        advice: "Issue loads earlier and more of them at once (more stages, unrolling, wider loads), or run more warps.",
+        share: Some(stalled * (1.0 - reached.map_or(0.0, |share| share.value))),
+        evidence,
+    })
+}
+
+fn missing_samples<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let coverage = subject.kernel.roofline.as_ref()?.coverage.filter(|coverage| coverage.samples_missing)?;
+    Some(Draft {
+        id: "missing_samples",
+        fact: format!("The kernel has {} samples where its time should give about {}.", coverage.samples, coverage.expected_samples),
+        inference: "Samples were lost unreported, or some SMs finish long before others. The roofline's ranges are wider for it.".into(),
+        advice: "If other kernels show it too, raise --period; if not, look for blocks that do far more work than the rest.",
+        share: None,
+        evidence: Vec::new(),
+    })
+}

@@ -1,0 +1,111 @@
+//! What is worth doing about a report's figures. Each finding keeps apart what was measured, what follows from it,
+//! and what to try.
+
+mod device;
+mod instructions;
+mod launch;
+mod limits;
+mod thresholds;
+
+pub use thresholds::{Thresholds, ThresholdsError};
+
+use crate::report::{Finding, Instruction, Kernel, Report};
+
+/// A finding about one kernel, before it is weighed against the rest.
+struct Draft<'a> {
+    id: &'static str,
+    fact: String,
+    inference: String,
+    advice: &'static str,
+    /// At most this share of the kernel's time is down to it, if that can be said.
+    share: Option<f64>,
+    /// Heaviest first.
+    evidence: Vec<&'a Instruction>,
+}
+
+/// One kernel, as the rules see it.
+struct Subject<'a> {
+    kernel: &'a Kernel,
+    thresholds: &'a Thresholds,
+    /// Its samples, if there are enough to judge by.
+    samples: Option<f64>,
+}
+
+const MAX_EVIDENCE: usize = 5;
+
+pub(crate) fn find(report: &Report, thresholds: &Thresholds) -> Vec<Finding> {
+    let mut findings = device::find(report, thresholds);
+    for kernel in &report.kernels {
+        let Some(kernel_share) = kernel.share.filter(|&share| share >= thresholds.get("all", "min_kernel_share"))
+        else {
+            continue;
+        };
+        let samples = kernel
+            .samples
+            .map(|samples| samples as f64)
+            .filter(|&samples| samples >= thresholds.get("all", "min_samples").max(1.0));
+        let subject = Subject { kernel, thresholds, samples };
+        let mut drafts: Vec<_> =
+            instructions::find(&subject).into_iter().chain(launch::find(&subject)).flatten().collect();
+        // A bound is what is left once the causes that can be named have had their part.
+        let explained = drafts.iter().filter_map(|draft| draft.share).fold(0.0, f64::max);
+        let bounds = limits::find(&subject).into_iter().flatten();
+        let rest = |share: f64| if explained > 0.0 { (share - explained).clamp(0.0, explained) } else { share };
+        drafts.extend(bounds.map(|draft| Draft { share: draft.share.map(rest), ..draft }));
+        findings.extend(drafts.into_iter().map(|draft| draft.finish(kernel, kernel_share)));
+    }
+    findings.sort_by(|a, b| b.at_stake_share.unwrap_or(-1.0).total_cmp(&a.at_stake_share.unwrap_or(-1.0)));
+    findings
+}
+
+impl Draft<'_> {
+    fn finish(self, kernel: &Kernel, kernel_share: f64) -> Finding {
+        let share = self.share.map(|share| share.clamp(0.0, 1.0));
+        let place = self.evidence.iter().find(|instruction| instruction.file.is_some());
+        Finding {
+            id: self.id,
+            kernel: Some(kernel.name.clone()),
+            fact: self.fact,
+            inference: self.inference,
+            advice: self.advice.into(),
+            at_stake_ns: kernel.time_ns.zip(share).map(|(times, share)| (times.total as f64 * share) as u64),
+            at_stake_share: share.map(|share| share * kernel_share),
+            file: place.and_then(|instruction| instruction.file.clone()),
+            line: place.and_then(|instruction| instruction.line),
+            pcs: self.evidence.iter().take(MAX_EVIDENCE).map(|instruction| instruction.pc).collect(),
+        }
+    }
+}
+
+impl<'a> Subject<'a> {
+    /// The share of the kernel's samples that is stalled for a reason of this family.
+    fn stalled_on(&self, family: &str) -> Option<f64> {
+        Some(self.kernel.stall_families.iter().find(|known| known.family == family)?.samples as f64 / self.samples?)
+    }
+
+    /// The instructions that `weight` gives samples to, heaviest first, and their share of the kernel's samples.
+    fn weigh(&self, weight: impl Fn(&Instruction) -> Option<f64>) -> Option<(Vec<&'a Instruction>, f64)> {
+        let weighed = self
+            .kernel
+            .instructions
+            .iter()
+            .filter_map(|instruction| Some((instruction, weight(instruction).filter(|&weight| weight > 0.0)?)));
+        let mut weighed: Vec<_> = weighed.collect();
+        weighed.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let share = weighed.iter().map(|(_, weight)| weight).sum::<f64>() / self.samples?;
+        (!weighed.is_empty()).then(|| (weighed.into_iter().map(|(instruction, _)| instruction).collect(), share))
+    }
+
+    fn is_of_class(&self, classes: &[&str]) -> bool {
+        classes.contains(&self.kernel.class.as_str())
+    }
+}
+
+/// The samples that an instruction accounts for: the stalls that it caused, and its own issues.
+fn cost(instruction: &Instruction) -> Option<f64> {
+    Some(instruction.blamed? as f64 + crate::stalls::issued(&instruction.stalls) as f64)
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}

@@ -1,0 +1,136 @@
+//! A kernel's instructions and lines.
+
+use std::collections::BTreeMap;
+
+use roofline::Pipe;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Stalls;
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Instruction {
+    /// Bytes from the kernel's start, subroutines included.
+    pub pc: u64,
+    /// A hash of the cubin's bytes.
+    pub module: Option<String>,
+    pub sass: Option<String>,
+    pub file: Option<String>,
+    /// The innermost inlined line, as `nvdisasm -g` prints it.
+    pub line: Option<u32>,
+    /// A sample names the instruction that waits, which is not always the cause of the wait.
+    pub samples: u64,
+    pub stalls: Stalls,
+    /// Stall samples that this instruction caused: those of the instructions that waited for it, and its own that
+    /// have no other cause. Over a kernel they add up to its stalled samples. Null without SASS.
+    pub blamed: Option<u64>,
+    /// The part of `blamed` that waited for another instruction which could not be found.
+    pub untraced: Option<u64>,
+    /// The instructions that its own samples waited for.
+    pub waits_on: Vec<Cause>,
+    pub pipe: Option<Pipe>,
+    /// For a load, store or atomic.
+    pub access: Option<Access>,
+}
+
+impl Instruction {
+    /// Such as `LDG.E.64 at kernel.cu:12`.
+    pub fn label(&self) -> String {
+        let opcode = self
+            .sass
+            .iter()
+            .flat_map(|sass| sass.split(' '))
+            .find(|word| !word.starts_with('@'))
+            .unwrap_or("the instruction");
+        match self.file.as_ref().zip(self.line) {
+            Some((file, line)) => format!("{opcode} at {}:{line}", super::file_name(file)),
+            None => format!("{opcode} at {:#x}", self.pc),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Cause {
+    /// In the same cubin.
+    pub pc: u64,
+    pub samples: u64,
+}
+
+/// Worked out from the code for the kernel's usual block size, not measured.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Access {
+    /// `global`, `shared`, `local` or `generic`.
+    pub space: &'static str,
+    pub is_store: bool,
+    pub bytes_per_lane: u32,
+    /// Sectors of 32 bytes, or passes through shared memory, for one warp. Null where the address depends on data.
+    pub transactions: Option<u32>,
+    /// The fewest that could move the same bytes.
+    pub ideal_transactions: Option<u32>,
+    /// Bytes from one lane's address to the next one's.
+    pub lane_stride: Option<i64>,
+}
+
+impl Access {
+    /// How many times the fewest transactions it takes.
+    pub fn excess(&self) -> Option<f64> {
+        Some(f64::from(self.transactions?) / f64::from(self.ideal_transactions.filter(|&ideal| ideal > 0)?))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Line {
+    pub file: String,
+    pub line: u32,
+    /// As the file read when the cubin was loaded.
+    pub text: Option<String>,
+    pub samples: u64,
+    pub stalls: Stalls,
+    /// This and the next two are its instructions' added up.
+    pub blamed: Option<u64>,
+    pub untraced: Option<u64>,
+    pub waits_on: Vec<LineCause>,
+    /// For inlined code, the kernel's own lines that lead here.
+    pub inlined_at: Vec<Caller>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct LineCause {
+    pub file: String,
+    pub line: u32,
+    pub samples: u64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Caller {
+    pub file: String,
+    pub line: u32,
+    pub text: Option<String>,
+    pub samples: u64,
+}
+
+/// Counts of instructions in the code, not of their executions.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct StaticCode {
+    /// The cubin that the kernel mostly ran from.
+    pub module: String,
+    pub instructions_by_pipe: BTreeMap<Pipe, usize>,
+    /// Each thread's local memory: spilled registers, and arrays that are indexed at run time.
+    pub stack_bytes: Option<u32>,
+    pub local_accesses: usize,
+    pub local_accesses_in_loops: usize,
+    /// Those that load or store, in order.
+    pub lines: Vec<StaticLine>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct StaticLine {
+    pub file: String,
+    pub line: u32,
+    pub text: Option<String>,
+    /// By memory space.
+    pub loads: BTreeMap<&'static str, u32>,
+    pub stores: BTreeMap<&'static str, u32>,
+    /// The most transactions that one of them takes, over the fewest that it could.
+    pub worst_excess: Option<f64>,
+}
