@@ -71,7 +71,7 @@ def test_a_whole_run_answers_everything_and_leaves_one_archive(pping, tmp_path):
     ("profile", "failing", "sound"),
     [
         ({"faults": ["no_permission"]}, "memory_stall,barrier_stall,sample_rate", "durations"),
-        ({"faults": ["subscriber_taken"]}, "launch_counts", "results_unchanged"),
+        ({"faults": ["subscriber_taken"]}, "launch_counts,nothing_lost", "results_unchanged"),
         ({"faults": ["zero_times=10"]}, "durations", "launch_counts"),
         ({"faults": ["dropped_records=100"]}, "nothing_lost", "sample_rate"),
         ({"faults": ["graph_callbacks_withheld"]}, "graph_call_sites", "memory_stall"),

@@ -179,6 +179,8 @@ pub fn results_unchanged(lab: &mut Lab) -> Conclusion {
 
 pub fn nothing_lost(lab: &mut Lab) -> Conclusion {
     in_each_mode(lab, None, "Nothing was lost", |profiled| {
+        // A profiler that never started has counted no loss either.
+        profiled.kernel("increment")?;
         let loss = &profiled.report["loss"];
         let is_loss = |(_, amount): &(_, &Value)| amount.count() > 0 || **amount == true;
         let lost: Vec<_> = loss
