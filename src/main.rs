@@ -7,6 +7,7 @@ mod output;
 mod recording;
 mod runtime_dir;
 mod selectors;
+mod supervisor;
 mod view;
 
 use std::process::ExitCode;
@@ -33,6 +34,8 @@ enum Command {
     LibPath(commands::lib_path::Args),
     /// Print the JSON Schema of `pping report --json`
     Schema,
+    /// Print the thresholds of the findings, as a file to edit and give to --thresholds
+    Thresholds,
     /// A child process of `doctor`, `demo` or `selftest`
     #[command(hide = true)]
     Child {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::Selftest(args) => commands::selftest::run(args),
         Command::Child { task } => Ok(checks::perform(&task)),
         Command::LibPath(args) => commands::lib_path::run(args),
+        Command::Thresholds => output::print(analyze::Thresholds::DOCUMENTED).map(|()| ExitCode::SUCCESS),
         Command::Schema => output::print_json(&analyze::report::Report::json_schema()).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,6 +1,7 @@
 """Reads the sample reports that come with Nsight Compute. They were recorded on a real GPU."""
 
 import importlib
+import math
 import re
 import sys
 from dataclasses import dataclass
@@ -41,6 +42,15 @@ class Recording:
     metrics: Any
     """The `IAction` of `ncu_report`, for any other metric."""
 
+    def launch(self) -> list[int]:
+        """The grid's three sizes, the block's three, and the dynamic shared memory."""
+        names = [f"launch__{part}_dim_{axis}" for part in ("grid", "block") for axis in "xyz"]
+        return [round(self.metrics[name].value()) for name in [*names, "launch__shared_mem_per_block_dynamic"]]
+
+    def period(self) -> int:
+        """The exponent, as `--period` takes it."""
+        return round(math.log2(self.metrics["smsp__pcsamp_interval_cycles"].value()))
+
     def profile(self) -> dict[str, Any]:
         """The stand-in's profile under which each launch yields this recording."""
         samples = {hex(pc): each.samples for pc, each in self.instructions.items() if each.samples}
@@ -71,6 +81,10 @@ def read(path: Path) -> Recording:
             "name": attribute("display_name"),
             "compute_capability": [attribute("compute_capability_major"), attribute("compute_capability_minor")],
             "sm_count": attribute("multiprocessor_count"),
+            "sm_clock_hz": round(action["gpc__cycles_elapsed.avg.per_second"].value()),
+            "memory_clock_hz": attribute("memory_clock_rate") * 1000,
+            "memory_bus_bits": attribute("global_memory_bus_width"),
+            "l2_bytes": attribute("l2_cache_size"),
         },
         instructions=_instructions(action, stalls),
         sample_count=action["smsp__pcsamp_sample_count"].value(),
