@@ -5,7 +5,7 @@ MICROMAMBA ?= micromamba
 VENV := .tools/venv
 PIP := $(VENV)/bin/pip install --quiet --disable-pip-version-check
 PPING := target/release/pping
-TYPED := $(shell git ls-files '*.py' 2>/dev/null | grep -E '^(shim|benches|workloads|checks)/|^callstack/[^/]*\.py|^tests/fixtures/build\.py')
+TYPED := shim benches workloads/kernels callstack/scripts tests/fixtures/build.py
 
 # nvcc needs a C++ compiler. Without one the tests that use its cubins skip; with one, no missing tool is excused.
 ifneq ($(shell command -v g++),)

@@ -27,9 +27,9 @@ fn main() {
     let variable = |name| std::env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let target = variable("TARGET");
     // A directory of its own, because cargo holds the lock of the outer one. OUT_DIR is PROFILE/build/PACKAGE/out, so
-    // builds, checks and tests of one profile share it.
+    // this is beside the profiles, and builds, checks and tests share it.
     let out = PathBuf::from(variable("OUT_DIR"));
-    let target_dir = out.ancestors().nth(3).unwrap_or(&out).join("embedded-libraries");
+    let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("embedded-libraries");
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--locked", "--profile", "embedded", "--target", &target, "--target-dir"]).arg(&target_dir);

@@ -127,6 +127,8 @@ pub struct Observation<'a> {
     pub measured_sm_clock_hz: Option<u64>,
     /// A block's M, N and K from the kernel's name. K may be 0.
     pub tile: Option<[u32; 3]>,
+    /// The most sectors that a global access touches over the fewest that it needs, if all their patterns are known.
+    pub worst_sector_excess: Option<f64>,
     pub launches: &'a [Launches],
     /// In address order, the entry first.
     pub blocks: &'a [Block],

@@ -35,6 +35,17 @@ pub struct Estimate {
     pub range: [f64; 2],
 }
 
+impl Estimate {
+    /// For a share: such as `74 to 83%`.
+    pub fn percent_range(&self) -> String {
+        match self.range.map(|share| (100.0 * share).round()) {
+            [_, high] if high < 1.0 => "under 1%".into(),
+            [low, high] if low == high => format!("{low}%"),
+            [low, high] => format!("{low} to {high}%"),
+        }
+    }
+}
+
 /// The arithmetic of one precision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Operations {

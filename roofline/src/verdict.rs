@@ -17,7 +17,6 @@ const BUSY: f64 = 0.5;
 const SATURATED: f64 = 0.65;
 /// DRAM delivers no more than this of its peak.
 const DRAM_EFFICIENCY: f64 = 0.9;
-
 const FULL_QUEUES: [&str; 3] = ["lg_throttle", "mio_throttle", "drain"];
 /// A warp at a barrier waits for whatever the others wait for.
 const BORROWED_WAITS: [&str; 2] = ["barrier", "sleeping"];
@@ -82,11 +81,16 @@ impl Loads {
             (requested.min(DRAM_EFFICIENCY), "requests come to at least {} of DRAM's bandwidth"),
             (pipe(Pipe::LoadStore), "the L1 is at least {} busy"),
         ]);
+        // Waiting warps prove no more traffic than the access patterns can make of the requests.
+        let most_moved = observation
+            .worst_sector_excess
+            .filter(|_| dram.is_some() && bytes.is_some())
+            .map_or(1.0, |excess| requested * excess);
         let memory = largest([
             traffic,
             (active * queues / unborrowed, "warps find a memory queue full {} of the time"),
             // A device has about the warps that it takes to saturate its memory, however few bytes each asks for.
-            (active * slots * waiting / unborrowed, "{} of the device's warp slots wait on memory"),
+            ((active * slots * waiting / unborrowed).min(most_moved), "{} of the device's warp slots wait on memory"),
         ]);
         Self {
             compute,

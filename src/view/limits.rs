@@ -51,9 +51,8 @@ pub fn roofline(sheet: &mut Sheet, kernel: &Kernel) {
     sheet.paragraph(LEAD, &format!("{verdict}. {}", roofline.bound_reason));
     let indent = " ".repeat(LEAD.len());
     sheet.paragraph(&indent, &format!("A launch does {flops} FLOP and requests {requested}{intensity}."));
-    let of_peak = |share: Option<Estimate>, roof: &str| {
-        share.map(|share| format!("{:.0} to {:.0}% of {roof}", 100.0 * share.range[0], 100.0 * share.range[1]))
-    };
+    let of_peak =
+        |share: Option<Estimate>, roof: &str| share.map(|share| format!("{} of {roof}", share.percent_range()));
     let roofs = roofline.achieved.iter().flat_map(|achieved| {
         [of_peak(achieved.compute_roof_share, "peak arithmetic"), of_peak(achieved.memory_roof_share, "DRAM bandwidth")]
     });

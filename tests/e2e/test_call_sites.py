@@ -1,6 +1,7 @@
 """Who launched each kernel, directly and under CUDA graphs."""
 
 import json
+import textwrap
 
 import pytest
 from harness import assert_exact, kernels
@@ -38,7 +39,8 @@ def test_python_frames_equal_tracebacks_and_native_ones_lie_between(pping):
     body = """
         import json, traceback
         def launch(_):
-            gpu.driver.cuLaunchKernel(saxpy.handle, 1, 1, 1, 1, 1, 1, 0, None, None, None); print(json.dumps([[f.name, f.filename, f.lineno] for f in traceback.extract_stack()]))
+            gpu.driver.cuLaunchKernel(saxpy.handle, *[1] * 6, 0, None, None, None); stack = traceback.extract_stack()
+            print(json.dumps([[frame.name, frame.filename, frame.lineno] for frame in stack]))
         def outer():
             gpu.ctypes.CFUNCTYPE(None, gpu.c_uint)(launch)(0)
         outer()
@@ -173,13 +175,28 @@ def test_stacks_can_be_switched_off(pping):
 
 def test_the_headline_is_the_models_line_with_its_modules_and_operators(pping):
     files = {
-        "site-packages/torch/nn/modules/module.py": "class Module:\n    def __call__(self):\n        self._call_impl()\n    def _call_impl(self):\n        self.forward()\n",
-        "torchinductor_user/ab/cabc.py": "def call(triton_poi_fused_0):\n    # Topologically Sorted Source Nodes: [act], Original ATen: [aten.silu, aten.mul]\n    triton_poi_fused_0.run()\n",
-        "site-packages/triton/runtime/jit.py": "import gpu\nclass Kernel:\n    def run(self):\n        gpu.driver.cuLaunchKernel(self.handle, 1, 1, 1, 1, 1, 1, 0, None, None, None)\n",
+        "site-packages/torch/nn/modules/module.py": """
+            class Module:
+                def __call__(self):
+                    self._call_impl()
+                def _call_impl(self):
+                    self.forward()
+        """,
+        "torchinductor_user/ab/cabc.py": """
+            def call(triton_poi_fused_0):
+                # Topologically Sorted Source Nodes: [act], Original ATen: [aten.silu, aten.mul]
+                triton_poi_fused_0.run()
+        """,
+        "site-packages/triton/runtime/jit.py": """
+            import gpu
+            class Kernel:
+                def run(self):
+                    gpu.driver.cuLaunchKernel(self.handle, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+        """,
     }
     for name, text in files.items():
         (pping.folder / name).parent.mkdir(parents=True)
-        (pping.folder / name).write_text(text)
+        (pping.folder / name).write_text(textwrap.dedent(text))
     body = f"""
         import runpy
         torch, generated, triton = [runpy.run_path(os.path.abspath(name)) for name in {list(files)}]
@@ -197,8 +214,7 @@ def test_the_headline_is_the_models_line_with_its_modules_and_operators(pping):
     lines = (pping.folder / "engine.py").read_text().splitlines()
     assert 'generated["call"]' in lines[site["headline"]["line"] - 1]
     assert site["operators"] == ["aten.silu", "aten.mul"]
-    if site["headline"]["function"] != "forward":  # Python 3.10 has no qualified names
-        assert (site["headline"]["function"], site["modules"]) == ("LlamaMLP.forward", ["LlamaModel", "LlamaMLP"])
+    assert (site["headline"]["function"], site["modules"]) == ("LlamaMLP.forward", ["LlamaModel", "LlamaMLP"])
 
 
 def test_every_view_adds_up_to_the_whole(pping):

@@ -3,6 +3,7 @@ happened. The harness fails any run in which the stand-in saw a misuse."""
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import KERNELS, assert_exact, cubin, kernels, notes
@@ -253,8 +254,9 @@ def test_odd_names_stay_distinct(pping, fault):
 
 def test_every_launch_entry_point_counts_once(pping):
     body = """
-        for entry in ["cuLaunchKernel", "cuLaunchKernel_ptsz", "cuLaunchCooperativeKernel", "cuLaunchCooperativeKernel_ptsz"]:
+        for entry in ["cuLaunchKernel", "cuLaunchCooperativeKernel"]:
             saxpy(entry=entry)
+            saxpy(entry=f"{entry}_ptsz")
         config = (gpu.c_uint * 14)(1, 1, 1, 128, 1, 1)
         for entry in ["cuLaunchKernelEx", "cuLaunchKernelEx_ptsz"]:
             gpu.call(entry, config, saxpy.handle, None, None)
@@ -285,8 +287,9 @@ def test_forked_children_leave_the_parents_stream_alone(pping):
 
 
 def test_a_process_without_a_context_is_silent_and_starts_no_thread(pping):
-    script = "import ctypes, os; ctypes.CDLL('libcuda.so.1').cuInit(0); print([open(f'/proc/self/task/{t}/comm').read() for t in os.listdir('/proc/self/task')])"
-    engine = pping.engine([pping.script("")[0], "-c", script])
+    script = "import ctypes, glob; ctypes.CDLL('libcuda.so.1').cuInit(0)\n"
+    script += "print([open(name).read() for name in glob.glob('/proc/self/task/*/comm')])"
+    engine = pping.engine([sys.executable, "-c", script])
     assert engine.finish() == "" and "pping" not in engine.stdout
 
 

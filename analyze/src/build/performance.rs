@@ -8,6 +8,7 @@ use sass::{Divergence, Guard};
 
 use super::body::{Bodies, Body, Run, Setting, ShapeTally};
 use super::code::Analysis;
+use super::instructions;
 use crate::report::Device;
 use crate::stalls;
 
@@ -118,6 +119,7 @@ impl Performance<'_> {
             period_cycles: 1 << period,
             measured_sm_clock_hz: device.metric("busy_sm_clock_hz").map(|clock| clock.mean as u64),
             tile,
+            worst_sector_excess: worst_sector_excess(&analysis),
             launches: &launches,
             blocks: &blocks(&analysis, run),
         };
@@ -153,6 +155,16 @@ impl Performance<'_> {
             .collect::<Option<_>>()
             .ok_or("the shape or the registers of some launches are unknown; tracing gives them")
     }
+}
+
+fn worst_sector_excess(analysis: &Analysis) -> Option<f64> {
+    let mut global =
+        analysis.accesses.values().filter(|access| matches!(access.space, sass::Space::Global | sass::Space::Generic));
+    // Spills go through the same caches, and are no requested bytes.
+    let has_spills = analysis.accesses.values().any(|access| access.space == sass::Space::Local);
+    global
+        .try_fold(1.0, |worst: f64, access| Some(worst.max(instructions::access(access).excess()?)))
+        .filter(|_| !has_spills)
 }
 
 fn blocks(analysis: &Analysis, run: &Run) -> Vec<roofline::Block> {

@@ -1,6 +1,6 @@
 //! Findings whose evidence is particular instructions.
 
-use roofline::Pipe;
+use roofline::{Bound, Pipe};
 
 use super::{Draft, Subject, cost, percent};
 use crate::report::Instruction;
@@ -118,9 +118,9 @@ fn fp64<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
 fn barrier_imbalance<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let (evidence, share) =
         subject.weigh(|instruction| instruction.stalls.get("barrier").map(|&count| count as f64))?;
-    // A kernel that saturates its arithmetic loses nothing by warps that wait, as specialized ones do by design.
-    let is_saturated =
-        subject.kernel.roofline.as_ref().is_some_and(|roofline| roofline.bound == Some(roofline::Bound::Compute));
+    // A kernel that saturates something loses nothing by warps that wait, as specialized ones do by design.
+    let bound = subject.kernel.roofline.as_ref().and_then(|roofline| roofline.bound);
+    let is_saturated = matches!(bound, Some(Bound::Compute | Bound::Memory));
     (share >= subject.thresholds.get("barrier_imbalance", "min_sample_share") && !is_saturated).then(|| Draft {
         id: "barrier_imbalance",
         fact: format!("{} of the samples wait at a barrier, most of all before {}.", percent(share), evidence[0].label()),

@@ -1,16 +1,12 @@
 //! Findings from the roofline's verdict.
 
-use roofline::{Bound, Estimate};
+use roofline::Bound;
 
 use super::{Draft, Subject, percent};
 use crate::stalls;
 
 pub fn find<'a>(subject: &Subject<'a>) -> [Option<Draft<'a>>; 3] {
     [memory_bound, latency_bound, missing_samples].map(|rule| rule(subject))
-}
-
-fn range(estimate: Estimate) -> String {
-    format!("{:.0} to {}", 100.0 * estimate.range[0], percent(estimate.range[1]))
 }
 
 fn memory_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
@@ -24,8 +20,9 @@ fn memory_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let most =
         evidence.first().map_or(String::new(), |instruction| format!(", most of all for {}", instruction.label()));
     let reached = roofline.achieved.and_then(|achieved| achieved.memory_roof_share);
-    let reached = reached
-        .map_or(String::new(), |share| format!(": it requests an estimated {} of the DRAM's peak", range(share)));
+    let reached = reached.map_or(String::new(), |share| {
+        format!(": it requests an estimated {} of the DRAM's peak", share.percent_range())
+    });
     Some(Draft {
         id: "memory_bound",
         fact: format!("{} of the samples wait for global memory{most}.", percent(share)),
@@ -48,8 +45,9 @@ fn latency_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let (reason, reason_share) = stalls::dominant_stall(kernel.stalls.as_ref()?)?;
     let (evidence, _) = subject.weigh(|instruction| instruction.blamed.map(|blamed| blamed as f64))?;
     let reached = roofline.achieved.and_then(|achieved| achieved.roof_share);
-    let of_roof =
-        reached.map_or(String::new(), |share| format!(": it reaches an estimated {} of the nearer roof", range(share)));
+    let of_roof = reached.map_or(String::new(), |share| {
+        format!(": it reaches an estimated {} of the nearer roof", share.percent_range())
+    });
     Some(Draft {
         id: "latency_bound",
         fact: format!(

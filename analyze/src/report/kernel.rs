@@ -142,11 +142,31 @@ pub struct Frame {
 impl Frame {
     /// Such as `LlamaMLP.forward, llama.py:92`.
     pub fn label(&self) -> String {
+        let function = if self.kind == "native" { short_name(&self.function) } else { self.function.clone() };
         match (&self.file, self.line) {
-            (Some(file), Some(line)) => format!("{}, {}:{line}", self.function, file_name(file)),
-            _ => self.function.clone(),
+            (Some(file), Some(line)) => format!("{function}, {}:{line}", file_name(file)),
+            _ => function,
         }
     }
+}
+
+/// A C++ or Rust function's last two path segments, without template arguments or parameters.
+fn short_name(function: &str) -> String {
+    let mut depth = 0usize;
+    let outside_brackets = function.chars().filter(|character| {
+        let was_inside = depth > 0;
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        !was_inside && depth == 0
+    });
+    let bare: String = outside_brackets.collect();
+    let path = bare.split(' ').rfind(|word| !["", "const", "&"].contains(word)).unwrap_or_default();
+    let segments: Vec<_> = path.split("::").filter(|segment| !segment.is_empty()).collect();
+    let is_plain = !segments.is_empty() && !function.starts_with('<') && !function.contains("operator");
+    if is_plain { segments[segments.len().saturating_sub(2)..].join("::") } else { function.to_owned() }
 }
 
 pub fn file_name(path: &str) -> &str {
@@ -182,5 +202,21 @@ impl Variant {
         self.grid
             .zip(self.block)
             .map_or("unknown shape".into(), |(grid, block)| format!("grid {}, block {}", spell(grid), spell(block)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn native_names_keep_the_part_that_tells_them_apart() {
+        for (function, short) in [
+            ("workloads::decode::Model::attention", "Model::attention"),
+            ("void at::native::gpu_kernel<at::Add<float>, 2>(at::Iterator&, int) const", "native::gpu_kernel"),
+            ("(anonymous namespace)::launch(int)", "launch"),
+            ("libfoo.so+0x1234", "libfoo.so+0x1234"),
+            ("Less::operator<(Less const&)", "Less::operator<(Less const&)"),
+        ] {
+            assert_eq!(super::short_name(function), short);
+        }
     }
 }

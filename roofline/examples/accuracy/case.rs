@@ -33,6 +33,7 @@ impl Recording {
             period_cycles: self.period_cycles,
             measured_sm_clock_hz: Some(self.clock_hz),
             tile: None,
+            worst_sector_excess: None,
             launches: &self.launches,
             blocks: &self.blocks,
         }

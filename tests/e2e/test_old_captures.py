@@ -1,0 +1,48 @@
+"""A capture of each format version, which every release must go on reading whole. Never rewrite one.
+
+Each was simulated with the harness's profile: `saxpy` captured from two functions and replayed 100 times, 30 launches
+of `reduce`, and one memset.
+"""
+
+import shutil
+
+import pytest
+from harness import ROOT, assert_exact
+
+CAPTURES = sorted((ROOT / "tests/captures").iterdir())
+
+
+@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+def test_an_old_capture_opens_whole_and_can_be_continued(pping, capture):
+    report = pping.report(capture=capture)
+    assert_exact(report, {"saxpy": 200, "reduce": 30})
+    assert (report["source"]["kind"], report["source"]["notes"]) == ("simulated", [])
+    assert report["environment"]["command"] == ["python3", "engine.py"]
+    assert report["devices"][0]["metrics"]["power_watts"]["mean"] == 350
+    assert [(row["kind"], row["bytes"]) for row in report["transfers"]] == [("memset", 4096)]
+
+    saxpy = report["kernels"][0]
+    assert (saxpy["lines"][0]["text"].strip(), saxpy["not_issued"]) == (
+        "float loaded = x[index];",
+        {"long_scoreboard": 6200},
+    )
+    assert saxpy["instructions"][0]["sass"].startswith("LDG.E")
+    assert sorted((row["grid"][0], row["launches"], row["samples"]) for row in saxpy["variants"]) == [
+        (4, 100, 5000),
+        (64, 100, 5000),
+    ]
+    functions = [{frame["function"] for frame in site["frames"]} & {"attention", "mlp"} for site in saxpy["call_sites"]]
+    assert sorted(map(sorted, functions)) == [["attention"], ["mlp"]]
+
+    # A window that cuts the summary is answered from the single events.
+    first = report["window"]["events"]["from_ns"]
+    halves = [pping.report(*flags, capture=capture) for flags in (["--to", first], ["--from", first + 1])]
+    assert sum(half["totals"]["launches"] for half in halves) == 230 and not any(
+        half["source"]["notes"] for half in halves
+    )
+
+    shutil.copytree(capture, pping.folder / "capture")
+    collector = pping.collect("--retain", "36500d", "--retain-summary", "36500d")
+    pping.engine("saxpy(5)").finish()
+    pping.complete(collector)
+    assert_exact(pping.report(), {"saxpy": 205, "reduce": 30})
