@@ -77,7 +77,6 @@ function_table! {
         cuptiGetVersion(version: *mut u32);
         cuptiSubscribe(subscriber: *mut CUpti_SubscriberHandle, callback: CUpti_CallbackFunc, user: *mut c_void);
         cuptiEnableCallback(enable: u32, subscriber: CUpti_SubscriberHandle, domain: CUpti_CallbackDomain, id: u32);
-        cuptiGetDeviceId(context: CUcontext, device: *mut u32);
     }
     optional {
         cuptiSubscribe_v2(
@@ -86,6 +85,7 @@ function_table! {
             user: *mut c_void,
             params: *mut CUpti_SubscriberParams
         );
+        cuptiGetDeviceId(context: CUcontext, device: *mut u32);
         cuptiGetTimestamp(time: *mut u64);
         cuptiGetGraphNodeId(node: CUgraphNode, id: *mut u64);
         cuptiGetCubinCrc(params: *mut CUpti_GetCubinCrcParams);

@@ -97,6 +97,8 @@ pub struct Block {
     pub stalls: BTreeMap<String, u64>,
     /// The part of `stalls` taken while the scheduler issued nothing, under the same names.
     pub not_issued: BTreeMap<String, u64>,
+    /// The part of the `selected` samples that is at the block's first instruction, if that is known.
+    pub first_selected: Option<u64>,
 }
 
 impl Block {
@@ -127,7 +129,7 @@ pub struct Observation<'a> {
     pub measured_sm_clock_hz: Option<u64>,
     /// A block's M, N and K from the kernel's name. K may be 0.
     pub tile: Option<[u32; 3]>,
-    /// The most sectors that a global access touches over the fewest that it needs, if all their patterns are known.
+    /// The most sectors that a global access touches over the fewest that it needs, where the code sets a limit to that.
     pub worst_sector_excess: Option<f64>,
     pub launches: &'a [Launches],
     /// In address order, the entry first.

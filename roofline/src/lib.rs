@@ -28,6 +28,7 @@ mod result;
 mod runs;
 mod samples;
 mod scale;
+mod skew;
 mod verdict;
 mod work;
 

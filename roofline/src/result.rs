@@ -137,6 +137,13 @@ pub(crate) fn sort_largest_first(operations: &mut [Operations]) {
 }
 
 impl Achieved {
+    /// Such as `74 to 83% of DRAM's bandwidth`.
+    pub fn requests_in_words(&self) -> Option<String> {
+        let share = self.memory_roof_share?;
+        let beyond = "more than DRAM's bandwidth, so caches serve much of it".into();
+        Some(if share.value >= 1.0 { beyond } else { format!("{} of DRAM's bandwidth", share.percent_range()) })
+    }
+
     /// Fills in `roof_share`.
     pub(crate) fn against_roof_of(self, bound: Option<Bound>) -> Self {
         let (compute, memory) = (self.compute_roof_share, self.memory_roof_share);

@@ -5,6 +5,7 @@ use crate::input::{Block, Observation};
 use crate::interval::{DEVIATIONS, Interval};
 use crate::samples::{SELECTED, Samples};
 use crate::scale::{Entry, PHASE_ERROR, Residency, Scale};
+use crate::skew::shows_late;
 
 /// Enough for samples that two neighbours could own to settle.
 const ROUNDS: usize = 60;
@@ -117,7 +118,7 @@ impl Runs {
             let room = if group.repeats == Repeats::Freely { f64::MAX } else { self.warps * work };
             unseen = unseen.max(((UNSEEN_SAMPLES - group.samples) * step).min(room));
         }
-        if total < 1.0 {
+        if samples < f64::EPSILON || total == 0.0 {
             return Interval::new(0.0, total, total + unseen);
         }
         // The scale holds the error of the number of samples; what is left is how they divide among the groups.
@@ -132,16 +133,20 @@ impl Runs {
 
 /// Each group's `selected` samples, by maximum likelihood.
 ///
-/// The sample of a block's last instruction shows at the next address even when that instruction jumps away or exits.
+/// Where samples show late, that of a block's last instruction is at the next address even when it jumps or exits.
 /// So a block's samples come from all but one of its own instructions, and from one of the block before it.
 fn owned_samples(blocks: &[Block], flow: &Flow, lengths: &[f64]) -> Vec<f64> {
+    let borrowed = usize::from(shows_late(blocks, flow));
     let mut owned = lengths.to_vec();
     for _ in 0..ROUNDS {
         let mut next = vec![0.0; owned.len()];
         let rate = |group: Option<usize>| group.map_or(0.0, |group| owned[group] / lengths[group]);
         for (index, block) in blocks.iter().enumerate() {
             let (own, previous) = (flow.group_of[index], index.checked_sub(1).and_then(|before| flow.group_of[before]));
-            let shares = [(own, rate(own) * (block.instructions.len() - 1) as f64), (previous, rate(previous))];
+            let shares = [
+                (own, rate(own) * (block.instructions.len() - borrowed) as f64),
+                (previous, rate(previous) * borrowed as f64),
+            ];
             let expected = shares[0].1 + shares[1].1;
             let seen = block.stalls.get(SELECTED).map_or(0.0, |&count| count as f64);
             for (group, share) in shares {

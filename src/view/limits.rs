@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use analyze::report::{Bound, Estimate, Kernel, Limiter, Occupancy, Roofline, file_name};
+use analyze::report::{Bound, Kernel, Limiter, Occupancy, Roofline, file_name};
 
 use super::figures::*;
 use super::sheet::Column::{Figure, Text};
@@ -51,13 +51,12 @@ pub fn roofline(sheet: &mut Sheet, kernel: &Kernel) {
     sheet.paragraph(LEAD, &format!("{verdict}. {}", roofline.bound_reason));
     let indent = " ".repeat(LEAD.len());
     sheet.paragraph(&indent, &format!("A launch does {flops} FLOP and requests {requested}{intensity}."));
-    let of_peak =
-        |share: Option<Estimate>, roof: &str| share.map(|share| format!("{} of {roof}", share.percent_range()));
-    let roofs = roofline.achieved.iter().flat_map(|achieved| {
-        [of_peak(achieved.compute_roof_share, "peak arithmetic"), of_peak(achieved.memory_roof_share, "DRAM bandwidth")]
-    });
-    if let roofs @ [_, ..] = &roofs.flatten().collect::<Vec<_>>()[..] {
-        sheet.paragraph(&indent, &format!("That is {}.", roofs.join(" and ")));
+    if let Some(achieved) = roofline.achieved {
+        let arithmetic =
+            achieved.compute_roof_share.map(|share| format!("{} of peak arithmetic", share.percent_range()));
+        if let roofs @ [_, ..] = &arithmetic.into_iter().chain(achieved.requests_in_words()).collect::<Vec<_>>()[..] {
+            sheet.paragraph(&indent, &format!("That is {}.", roofs.join(", and ")));
+        }
     }
     if !roofline.unknown_opcodes.is_empty() {
         let unknown =

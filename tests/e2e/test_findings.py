@@ -33,13 +33,13 @@ class Kernel:
         at[reason] = at.get(reason, 0) + count
         return self
 
-    def running(self, grid, seconds, waits_at, reason="long_scoreboard", resident_warps=64):
+    def running(self, grid, seconds, waits_at, reason="long_scoreboard", resident_warps=64, skew=16):
         """What the sampler would see: one sample on each SM in each period, of one of its resident warps."""
         self.grid, self.duration_ns = grid, round(seconds * 1e9)
         all_samples, warps = seconds * CLOCK * SMS / PERIOD, grid * 4
         for pc in self.executed:
-            # The hardware reports an issue at the instruction after it.
-            self.add(pc + 16, "selected", math.ceil(warps / PERIOD / resident_warps))
+            # Nsight Compute's recordings show an issue at the instruction after it.
+            self.add(pc + skew, "selected", math.ceil(warps / PERIOD / resident_warps))
         waiting = round(all_samples) - sum(at["selected"] for at in self.samples.values())
         busy = round(warps * len(self.executed) / PERIOD / 4)
         self.add(waits_at, reason, waiting)
@@ -118,6 +118,25 @@ def test_a_healthy_kernel_gets_no_finding(pping):
     roofline = report["kernels"][0]["roofline"]
     assert (roofline["bound"], found(report)) == ("compute", [])
     assert roofline["flops"] == pytest.approx(grid * 128 * 513, rel=0.03)
+    low, high = roofline["achieved"]["compute_roof_share"]["range"]
+    assert (low, high) == pytest.approx([grid * 128 * 513 / seconds / (SMS * CLOCK * 256)] * 2, rel=0.03)
+
+
+@pytest.mark.parametrize("skew", [0, 16])
+def test_code_behind_a_bounds_check_is_counted_wherever_the_sampler_shows_an_issue(pping, skew):
+    kernel, grid = Kernel("saxpy", "basic.sm_90"), 64 * PERIOD * 8
+    kernel.executed = [pc for pc in kernel.listing if pc <= kernel.first("EXIT", after=kernel.first("STG"))]
+    kernel.running(grid, grid * 128 * 12 / DRAM_BYTES_PER_SECOND / 0.9, kernel.first("FFMA"), skew=skew)
+    roofline = kernel.report(pping)["kernels"][0]["roofline"]
+    assert (roofline["flops"], roofline["bytes"]) == pytest.approx((grid * 128 * 2, grid * 128 * 12), rel=0.03)
+
+
+@pytest.mark.parametrize(("share_of_dram", "expected"), [(0.15, "uncoalesced_access"), (0.9, "memory_bound")])
+def test_a_stride_that_is_a_parameter_is_suspected_only_far_from_the_roof(pping, share_of_dram, expected):
+    kernel, grid = Kernel("pitched"), 64 * PERIOD * 8
+    kernel.running(grid, grid * 128 * 8 / DRAM_BYTES_PER_SECOND / share_of_dram, kernel.first("FFMA"))
+    finding = kernel.report(pping)["findings"][0]
+    assert (finding["id"], finding["line"]) == (expected, line_of("pitched load"))
 
 
 def test_too_few_samples_give_no_roofline_and_say_how_many_more(pping):
@@ -179,6 +198,7 @@ def test_a_gemm_off_the_tensor_cores(pping):
         (33, 2_000, {}, None, None),
         (SMS * 20, 100_000, {}, "tail_effect", 0.5 * 0.75),
         (FULL_GRID, 100_000, {"registers_per_thread": 255}, "low_occupancy", 1 - 8 / 64),
+        (SMS * 20, 2_000, {}, None, None),
         (FULL_GRID, 100_000, {}, None, None),
     ],
 )

@@ -7,7 +7,7 @@ of `reduce`, and one memset.
 import shutil
 
 import pytest
-from harness import ROOT, assert_exact
+from harness import ROOT, assert_exact, notes
 
 CAPTURES = sorted((ROOT / "tests/captures").iterdir())
 
@@ -37,9 +37,8 @@ def test_an_old_capture_opens_whole_and_can_be_continued(pping, capture):
     # A window that cuts the summary is answered from the single events.
     first = report["window"]["events"]["from_ns"]
     halves = [pping.report(*flags, capture=capture) for flags in (["--to", first], ["--from", first + 1])]
-    assert sum(half["totals"]["launches"] for half in halves) == 230 and not any(
-        half["source"]["notes"] for half in halves
-    )
+    assert sum(half["totals"]["launches"] for half in halves) == 230
+    assert not any("widened" in notes(half) for half in halves)
 
     shutil.copytree(capture, pping.folder / "capture")
     collector = pping.collect("--retain", "36500d", "--retain-summary", "36500d")

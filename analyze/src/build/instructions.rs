@@ -106,6 +106,7 @@ pub fn access(access: &sass::Access) -> Access {
         transactions: access.pattern.map(|pattern| pattern.transactions),
         ideal_transactions: access.pattern.map(|pattern| pattern.ideal),
         lane_stride: access.pattern.and_then(|pattern| pattern.lane_stride),
+        has_runtime_stride: access.has_parameter_stride,
     }
 }
 

@@ -157,20 +157,21 @@ impl Performance<'_> {
     }
 }
 
+/// `None` with spills, which go through the same caches and are no requested bytes.
 fn worst_sector_excess(analysis: &Analysis) -> Option<f64> {
-    let mut global =
+    let global =
         analysis.accesses.values().filter(|access| matches!(access.space, sass::Space::Global | sass::Space::Generic));
-    // Spills go through the same caches, and are no requested bytes.
-    let has_spills = analysis.accesses.values().any(|access| access.space == sass::Space::Local);
-    global
-        .try_fold(1.0, |worst: f64, access| Some(worst.max(instructions::access(access).excess()?)))
-        .filter(|_| !has_spills)
+    let a_sector_for_each_lane = |access: &sass::Access| 32.0 / f64::from(access.bytes_per_lane.max(1));
+    let excesses =
+        global.map(|access| instructions::access(access).excess().unwrap_or_else(|| a_sector_for_each_lane(access)));
+    analysis.accesses.values().all(|access| access.space != sass::Space::Local).then(|| excesses.fold(1.0, f64::max))
 }
 
 fn blocks(analysis: &Analysis, run: &Run) -> Vec<roofline::Block> {
     let block = |block: &sass::Block| {
         let instructions = &analysis.program.instructions()[block.instructions.clone()];
         let mut row = roofline::Block { successors: block.successors.clone(), ..roofline::Block::default() };
+        row.first_selected = instructions.first().map(|first| run.stalls.get(&first.pc).map_or(0, stalls::issued));
         for instruction in instructions {
             row.predicated += u32::from(instruction.guard != Guard::None);
             run.stalls.get(&instruction.pc).into_iter().for_each(|own| stalls::merge(&mut row.stalls, own));

@@ -5,6 +5,8 @@ use roofline::{Bound, Pipe};
 use super::{Draft, Subject, cost, percent};
 use crate::report::Instruction;
 
+const COALESCE: &str = "Let neighbouring threads touch neighbouring addresses: store a structure as one array for each field, use wider loads, or stage through shared memory.";
+
 pub fn find<'a>(subject: &Subject<'a>) -> [Option<Draft<'a>>; 6] {
     [uncoalesced_access, bank_conflicts, register_spills, fp64, barrier_imbalance, gemm_off_tensor_cores]
         .map(|rule| rule(subject))
@@ -20,7 +22,9 @@ fn wasteful<'a>(subject: &Subject<'a>, id: &str, space: &str) -> Option<(Vec<&'a
 }
 
 fn uncoalesced_access<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
-    let (evidence, share) = wasteful(subject, "uncoalesced_access", "global")?;
+    let Some((evidence, share)) = wasteful(subject, "uncoalesced_access", "global") else {
+        return runtime_stride(subject);
+    };
     let access = evidence[0].access.as_ref()?;
     let apart =
         access.lane_stride.map_or(String::new(), |stride| format!(", its lanes {} bytes apart", stride.unsigned_abs()));
@@ -36,8 +40,27 @@ fn uncoalesced_access<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
             "Global memory access is uncoalesced; the needless sectors account for {} of the samples.",
             percent(share)
         ),
-        advice: "Let neighbouring threads touch neighbouring addresses: store a structure as one array for each field, use wider loads, or stage through shared memory.",
+        advice: COALESCE,
         share: Some(share),
+        evidence,
+    })
+}
+
+/// The stride may well be 1, so only a kernel that waits on such accesses and yet moves little is suspected.
+fn runtime_stride<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
+    let threshold = |name| subject.thresholds.get("uncoalesced_access", name);
+    let achieved = subject.kernel.roofline.as_ref()?.achieved?;
+    let is_strided = |instruction: &Instruction| {
+        instruction.access.as_ref().is_some_and(|access| access.space == "global" && access.has_runtime_stride)
+    };
+    let (evidence, share) = subject.weigh(|instruction| cost(instruction).filter(|_| is_strided(instruction)))?;
+    let (reached, requests) = (achieved.memory_roof_share?.value, achieved.requests_in_words()?);
+    (share >= threshold("min_runtime_stride_share") && reached <= threshold("max_runtime_stride_roof_share")).then(|| Draft {
+        id: "uncoalesced_access",
+        fact: format!("The lanes of {} lie apart by a value known only at run time; such accesses account for {} of the samples.", evidence[0].label(), percent(share)),
+        inference: format!("Unless that value is 1, global memory access is uncoalesced. The kernel requests only an estimated {requests}."),
+        advice: COALESCE,
+        share: Some(share * (1.0 - reached)),
         evidence,
     })
 }

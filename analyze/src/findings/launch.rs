@@ -34,11 +34,16 @@ fn losses<'a>(
     (share * kernel.share? >= subject.thresholds.get("all", "min_kernel_share")).then_some((variant, occupancy, share))
 }
 
+/// True too where that is not known.
+fn lasts(variant: &Variant, nanoseconds: f64) -> bool {
+    variant.time_ns.is_none_or(|times| times.mean as f64 >= nanoseconds)
+}
+
 fn small_grid<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let threshold = |name| subject.thresholds.get("small_grid", name);
     let (variant, occupancy, share) = losses(subject, |variant, occupancy| {
-        let is_long = variant.time_ns.is_none_or(|times| times.mean as f64 >= threshold("min_duration_ns"));
-        (is_long && occupancy.sm_share <= threshold("max_sm_share")).then_some(1.0 - occupancy.sm_share)
+        (lasts(variant, threshold("min_duration_ns")) && occupancy.sm_share <= threshold("max_sm_share"))
+            .then_some(1.0 - occupancy.sm_share)
     })?;
     let blocks: f64 = variant.grid?.map(f64::from).iter().product();
     Some(Draft {
@@ -61,9 +66,10 @@ fn small_grid<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
 }
 
 fn tail_effect<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
-    let (variant, occupancy, share) = losses(subject, |_, occupancy| {
-        Some(occupancy.tail_share * (1.0 - occupancy.waves.fract()))
-            .filter(|&idle| idle >= subject.thresholds.get("tail_effect", "min_tail_share"))
+    let threshold = |name| subject.thresholds.get("tail_effect", name);
+    let (variant, occupancy, share) = losses(subject, |variant, occupancy| {
+        let idle = occupancy.tail_share * (1.0 - occupancy.waves.fract());
+        (lasts(variant, threshold("min_duration_ns")) && idle >= threshold("min_tail_share")).then_some(idle)
     })?;
     Some(Draft {
         id: "tail_effect",

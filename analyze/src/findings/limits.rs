@@ -19,16 +19,29 @@ fn memory_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         .unwrap_or_default();
     let most =
         evidence.first().map_or(String::new(), |instruction| format!(", most of all for {}", instruction.label()));
-    let reached = roofline.achieved.and_then(|achieved| achieved.memory_roof_share);
-    let reached = reached.map_or(String::new(), |share| {
-        format!(": it requests an estimated {} of the DRAM's peak", share.percent_range())
-    });
+    let reached = roofline.achieved.and_then(|achieved| achieved.memory_roof_share).map(|share| share.value);
+    let requests = roofline.achieved.and_then(|achieved| achieved.requests_in_words());
+    let requests = requests.map_or(String::new(), |words| format!(": by the estimate it requests {words}"));
+    let (bound, advice) = match reached {
+        Some(1.0..) => {
+            ("the bandwidth of the caches", "Keep what it reads again and again in registers or shared memory.")
+        }
+        Some(reached) if reached < subject.thresholds.get("memory_bound", "min_useful_roof_share") => (
+            "memory, yet moves little useful data",
+            "Look for scattered or narrow accesses, each of which moves a whole sector, and for spills.",
+        ),
+        _ => (
+            "memory bandwidth",
+            "Only fewer bytes make it much faster: fuse it with its neighbours, use a narrower type, or do more work for each byte with a larger batch.",
+        ),
+    };
     Some(Draft {
         id: "memory_bound",
         fact: format!("{} of the samples wait for global memory{most}.", percent(share)),
-        inference: format!("The kernel is bound by memory bandwidth{reached}."),
-        advice: "Only fewer bytes make it faster: fuse it with its neighbours, use a narrower type, or do more work for each byte with a larger batch.",
-        share: Some(share),
+        inference: format!("The kernel is bound by {bound}{requests}."),
+        advice,
+        // What already runs at DRAM's speed is not there to be won.
+        share: Some(share * (1.0 - reached.filter(|&reached| reached < 1.0).unwrap_or(0.0))),
         evidence,
     })
 }

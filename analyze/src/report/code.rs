@@ -69,6 +69,8 @@ pub struct Access {
     pub ideal_transactions: Option<u32>,
     /// Bytes from one lane's address to the next one's.
     pub lane_stride: Option<i64>,
+    /// That distance is a multiple of a value known only at run time, such as a parameter.
+    pub has_runtime_stride: bool,
 }
 
 impl Access {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 pub use code::*;
 pub use kernel::*;
 pub use provenance::*;
-pub use roofline::{Bound, Estimate, Limiter, Occupancy, Roofline};
+pub use roofline::{Bound, Limiter, Occupancy, Roofline};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -145,6 +145,6 @@ impl FileBlock {
             }
         }
         let Self { successors, predicated, stalls, not_issued, .. } = self;
-        Block { instructions, successors, predicated, stalls, not_issued }
+        Block { instructions, successors, predicated, stalls, not_issued, first_selected: None }
     }
 }
