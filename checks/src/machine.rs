@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use symbolize::Nvdisasm;
 use tempfile::TempDir;
 
 use crate::Error;
@@ -18,6 +19,7 @@ use crate::task::{Attempt, Effort, Task, observe};
 
 /// Without persistence mode, starting the driver on eight GPUs takes tens of seconds.
 const START_LIMIT: Duration = Duration::from_secs(60);
+const PROFILE: &str = "profile.json";
 pub const OLDEST_CUDA: u64 = 12_000;
 
 pub type Variables = Vec<(&'static str, OsString)>;
@@ -37,6 +39,8 @@ pub struct Machine {
     pub(crate) scratch: TempDir,
     pub(crate) python: Python,
     pub(crate) driver: Run,
+    /// For a child that is to find the GPU at rest. The stand-in's readings are steady, so that takes another profile.
+    pub(crate) at_rest: Variables,
     simulation: fn(&Path) -> Result<Variables, String>,
     has_profile: bool,
 }
@@ -46,36 +50,59 @@ impl Machine {
     pub fn survey(host: Host, profile: Option<&Path>) -> Result<Self, Error> {
         let scratch = tempfile::Builder::new().prefix("pping-").tempdir().map_err(Error::NoScratch)?;
         let mut runner = Runner { program: host.program, variables: Vec::new(), interrupted: host.interrupted };
+        let mut at_rest = Vec::new();
         if let Some(profile) = profile {
             runner.variables = (host.simulation)(profile).map_err(Error::Simulation)?;
-            // Of two values for a variable, the later counts.
-            runner.variables.push(("PPING_SIMULATE", with_our_kernels(Some(profile), scratch.path())?.into()));
+            at_rest = complete_profile(Some(profile), &mut runner, scratch.path())?;
         }
         let (python, driver) = (Python::survey(&runner, scratch.path()), start_driver(&runner, scratch.path()));
-        let mut machine =
-            Self { runner, scratch, python, driver, simulation: host.simulation, has_profile: profile.is_some() };
+        let mut machine = Self {
+            runner,
+            scratch,
+            python,
+            driver,
+            at_rest,
+            simulation: host.simulation,
+            has_profile: profile.is_some(),
+        };
         if profile.is_none() {
             let chosen = std::env::var_os("PPING_CUPTI").filter(|path| !path.is_empty());
             let mut cupti = chosen.map(|path| Path::new(&path).canonicalize().unwrap_or(path.into()));
             if machine.is_simulated() {
-                machine
-                    .runner
-                    .variables
-                    .push(("PPING_SIMULATE", with_our_kernels(None, machine.scratch.path())?.into()));
+                machine.at_rest = complete_profile(None, &mut machine.runner, machine.scratch.path())?;
             } else {
                 cupti = cupti.or_else(|| machine.python.cupti_copies(machine.cuda_version()).into_iter().next());
             }
             machine.runner.variables.extend(cupti.map(|path| ("PPING_CUPTI", path.into())));
         }
+        machine.lend_nvdisasm();
         Ok(machine)
     }
 
     /// Goes over to the stand-in driver with its default device.
     pub fn simulate(&mut self) -> Result<(), Error> {
-        let profile = with_our_kernels(None, self.scratch.path())?;
-        self.runner.variables = (self.simulation)(&profile).map_err(Error::Simulation)?;
+        self.at_rest = complete_profile(None, &mut self.runner, self.scratch.path())?;
+        self.runner.variables = (self.simulation)(&self.scratch.path().join(PROFILE)).map_err(Error::Simulation)?;
+        self.lend_nvdisasm();
         (self.driver, self.has_profile) = (start_driver(&self.runner, self.scratch.path()), true);
         Ok(())
+    }
+
+    /// Our programs are not Python's, so their collector would not find the copy in a wheel.
+    fn lend_nvdisasm(&mut self) {
+        let in_wheel = Nvdisasm::find(&self.python.folders).ok().filter(|_| Nvdisasm::find(&[]).is_err());
+        self.runner.variables.extend(in_wheel.map(|program| ("PPING_NVDISASM", program.path().into())));
+    }
+
+    /// Its release and place, or else what is wrong and the cure.
+    pub(crate) fn nvdisasm(&self) -> Result<String, (String, String)> {
+        let found = Nvdisasm::find(&self.python.folders)
+            .and_then(|program| Ok(format!("release {} at {}", program.version()?, program.path().display())));
+        found.map_err(|error| {
+            let error = error.to_string();
+            let (problem, cure) = error.rsplit_once("; ").unwrap_or((&error, "pip install nvidia-cuda-nvdisasm"));
+            (problem.into(), cure.into())
+        })
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -120,6 +147,12 @@ impl Machine {
         self.runner.run(command, START_LIMIT, &self.scratch.path().join("cupti.log"))
     }
 
+    /// Reads NVML in a child.
+    pub(crate) fn try_nvml(&self) -> Run {
+        let command = self.runner.task(&Task::ReadNvml, self.effort());
+        self.runner.run(command, START_LIMIT, &self.scratch.path().join("nvml.log"))
+    }
+
     pub(crate) fn effort(&self) -> Effort {
         if self.is_simulated() { Effort::Brief } else { Effort::Full }
     }
@@ -143,8 +176,9 @@ fn start_driver(runner: &Runner, scratch: &Path) -> Run {
     runner.run(runner.task(&Task::DescribeDriver, Effort::Full), START_LIMIT, &scratch.join("driver.log"))
 }
 
-/// Writes a copy of the profile that also has those of our kernels which it does not list itself.
-fn with_our_kernels(profile: Option<&Path>, scratch: &Path) -> Result<PathBuf, Error> {
+/// Gives `runner` a copy of the profile with those of our kernels, and the GPM counters, that it does not list itself.
+/// Returns the variables for a second copy, in which those counters are at rest.
+fn complete_profile(profile: Option<&Path>, runner: &mut Runner, scratch: &Path) -> Result<Variables, Error> {
     let text = profile.map_or(Ok("{}".into()), |path| std::fs::read_to_string(path).map_err(Error::at(path)))?;
     let parse = |text: &str| serde_json::from_str(text).map_err(|error| Error::Simulation(error.to_string()));
     let mut merged: Map<String, Value> = parse(text.trim_start_matches('\u{feff}'))?;
@@ -154,9 +188,17 @@ fn with_our_kernels(profile: Option<&Path>, scratch: &Path) -> Result<PathBuf, E
             kernels.entry(name).or_insert(kernel);
         }
     }
-    let path = scratch.join("profile.json");
-    std::fs::write(&path, format!("{:#}", Value::from(merged))).map_err(Error::at(&path))?;
-    Ok(path)
+    let write = |name: &str, gpm: Value| {
+        let (mut copy, path) = (merged.clone(), scratch.join(name));
+        if let Value::Object(nvml) = copy.entry("nvml").or_insert(json!({})) {
+            nvml.entry("gpm").or_insert(gpm);
+        }
+        std::fs::write(&path, format!("{:#}", Value::from(copy))).map_err(Error::at(&path))?;
+        Ok::<_, Error>(("PPING_SIMULATE", path.into()))
+    };
+    // The ids are those of active SMs, occupancy, tensor cores and DRAM. Of two values for a variable, the later counts.
+    runner.variables.push(write(PROFILE, json!({"2": 62, "3": 34, "5": 0, "10": 44}))?);
+    Ok(vec![write("at-rest.json", json!({"2": 0, "3": 0, "5": 0, "10": 0}))?])
 }
 
 /// In a child.

@@ -22,7 +22,7 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 /// A process that is stuck inside the driver outlives even SIGKILL.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
 /// The other `PPING_` variables would change what is measured.
-const INHERITED: [&str; 2] = ["PPING_RUNTIME_DIR", "PPING_NVDISASM"];
+const INHERITED: [&str; 3] = ["PPING_RUNTIME_DIR", "PPING_NVDISASM", "PPING_NVML"];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

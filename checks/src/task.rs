@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::SamplerOptions;
 use crate::experiments::{
     capture_safety, coexistence, configuration_buffer, cubin_hash, disabling, function_names, injection, known_kernels,
-    overhead, period_cost, record_ids, totals,
+    nvml, overhead, period_cost, record_ids, roofline, totals,
 };
 use crate::{demo, machine};
 
@@ -52,6 +52,9 @@ pub enum Task {
     DescribeDriver,
     Decode { sources: PathBuf },
     KnownKernels { sources: PathBuf },
+    KnownWork,
+    ReadNvml,
+    KeepBusy(nvml::Load),
     Pace,
     Enable(Vec<coexistence::Feature>),
     Inject(injection::Scenario),
@@ -75,6 +78,9 @@ pub fn perform(argument: &str) -> ExitCode {
         Task::DescribeDriver => machine::describe_driver(),
         Task::Decode { sources } => demo::decode_loop(&sources),
         Task::KnownKernels { sources } => known_kernels::launch(&sources),
+        Task::KnownWork => roofline::launch(),
+        Task::ReadNvml => nvml::read_at_rest(),
+        Task::KeepBusy(load) => nvml::keep_busy(load, effort),
         Task::Pace => overhead::pace(workloads::Gpu::open()?, effort),
         Task::Enable(features) => coexistence::enable(&features, effort),
         Task::Inject(scenario) => injection::enact(scenario),

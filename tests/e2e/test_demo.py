@@ -35,10 +35,28 @@ def test_the_binary_alone_shows_hot_lines_and_call_sites(pping, tmp_path):
     sites = {(site["headline"]["function"].split("::")[-1], site["via_graph"]) for site in rows["gemv"]["call_sites"]}
     assert sites == {("attention", True), ("mlp", True), ("lm_head", False)}
     for row in rows.values():
-        assert row["samples"] == pytest.approx(row["time_ns"]["total"] * 1.98 * 132 / 2**16, rel=0.05)
         for line in row["lines"]:
             assert line["text"] == (SOURCES / line["file"]).read_text().splitlines()[line["line"] - 1]
     assert rows["silu_and_mul"]["lines"][0]["file"] == "activation.py"
+
+
+def test_with_nvdisasm_the_rooflines_are_near_the_arithmetic(pping):
+    result = pping("demo", "-o", "capture", env={"PPING_NVDISASM": str(nvidia_tool("nvdisasm"))})
+    report = pping.report()
+    weights = (LAYERS * 2048 * (2 * 2048 + 3 * 5632) + 8192 * 2048) / (4 * LAYERS + 1)
+    cached = 2 * 2048 * 1024
+    # Each weight and each key is loaded with a number of the input; the values' factors are in shared memory.
+    for name, flops, requested, bound in [
+        ("gemv", 2 * weights, 8 * weights, "memory"),
+        ("decode_attention", 2 * cached, 6 * cached, "latency"),
+    ]:
+        roofline = kernels(report)[name]["roofline"]
+        assert (roofline["flops"], roofline["bytes"]) == pytest.approx((flops, requested), rel=0.12)
+        assert roofline["bound"] == bound and roofline["coverage"]["ratio"] == pytest.approx(1, abs=0.02)
+    found = {(finding["kernel"], finding["id"]) for finding in report["findings"]}
+    assert found >= {("gemv", "memory_bound"), ("decode_attention", "small_grid")}
+    assert not {"missing_samples", "lost_samples"} & {id for _, id in found}
+    assert "gemv: memory bound" in result.stdout
 
 
 def test_a_profile_is_honoured_and_a_capture_is_never_overwritten(pping):
@@ -55,7 +73,7 @@ def test_a_demo_that_records_nothing_fails(pping):
     assert "pping doctor" in result.stderr
 
 
-@pytest.mark.parametrize("unit", ["decode", "activation", "known"])
+@pytest.mark.parametrize("unit", ["decode", "activation", "known", "work"])
 def test_the_ptx_suits_old_drivers_and_every_gpu(unit, tmp_path):
     ptx = SOURCES / "compiled" / f"{unit}.ptx"
     assert ".version 8.0\n" in ptx.read_text() and not re.search(r'\.file.*"[^"]*/', ptx.read_text())

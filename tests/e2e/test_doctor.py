@@ -47,6 +47,7 @@ def test_the_stand_in_is_healthy_and_says_that_it_is_simulated(pping, way):
     assert diagnosis["simulated"]
     for name in ("driver", "gpu", "libcupti", "libcupti_match", "tracing", "sampling", "sampling_with_tracing"):
         assert diagnosis["checks"][name]["status"] == "ok", name
+    assert diagnosis["checks"]["nvml"]["found"].endswith("with GPM counters")
     assert pping("doctor", *flags, env=env).stdout.startswith("SIMULATED")
 
 
@@ -71,6 +72,9 @@ def test_the_stand_in_is_healthy_and_says_that_it_is_simulated(pping, way):
         ),
         ({"cupti_version": 24, "device": {"compute_capability": [12, 0]}}, "libcupti_match", "failed", "too old"),
         ({"device": {"compute_capability": [7, 0]}}, "gpu", "degraded", "7.5 or later"),
+        ({"faults": [{"call": "nvmlInit_v2", "code": 9}]}, "nvml", "degraded", "`utility` driver capability"),
+        ({"faults": [{"call": "nvmlDeviceGetHandleByUUID", "code": 6}]}, "nvml", "degraded", "does not list GPU-"),
+        ({"device": {"compute_capability": [8, 0]}}, "nvml", "ok", "without GPM"),
         ({"device_count": 0}, "gpu", "failed", "no GPU"),
         ({"device": {"name": "H100 MIG 1g.10gb"}, "faults": ["silent_sampling"]}, "mig", "degraded", "whole GPU"),
         ({"device": {"name": "H100 MIG 1g.10gb"}}, "mig", "ok", "sampling works"),
@@ -90,6 +94,7 @@ def test_the_surroundings_are_checked(pping, tmp_path):
         "CUDA_MPS_PIPE_DIRECTORY": str(tmp_path),
         "WSL_DISTRO_NAME": "Ubuntu",
         "PPING_NVDISASM": "/no/nvdisasm",
+        "PPING_NVML": "/no/nvml",
         "PPING_MODE": "fast",
         "PPING_PERIOD": "99",
         "PPING_DISABLE": "1",
@@ -100,6 +105,7 @@ def test_the_surroundings_are_checked(pping, tmp_path):
         "mps": ["MPS is in use"],
         "wsl": ["WSL"],
         "nvdisasm": ["/no/nvdisasm"],
+        "nvml": ["/no/nvml"],
         "variables": ["PPING_MODE", "5 to 31", "PPING_DISABLE"],
     }.items():
         assert checks[name]["status"] == "degraded" and all(word in checks[name]["found"] for word in words), name

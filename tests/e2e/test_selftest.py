@@ -7,9 +7,13 @@ import sys
 import tarfile
 
 import pytest
-from harness import wait_until
+from harness import ROOT, nvidia_tool, wait_until
 
 NO_SASS = {"PPING_NVDISASM": "/no/nvdisasm"}
+
+
+def with_sass():
+    return {"PPING_NVDISASM": str(nvidia_tool("nvdisasm"))}
 
 
 def selftest(pping, only, *flags, status=0, env=None, **profile):
@@ -40,6 +44,9 @@ def test_a_whole_run_answers_everything_and_leaves_one_archive(pping, tmp_path):
 
     findings = {finding["id"]: finding for finding in verdict["experiments"]}
     assert findings.pop("pytorch")["outcome"] == "skipped"
+    for finding in map(findings.pop, ["roofline", "blame"]):
+        assert finding["outcome"] == "skipped" and "needs nvdisasm" in finding["answer"]
+        assert "PPING_NVDISASM" in finding["answer"]
     for finding in findings.values():
         assert finding["outcome"] == ("ok" if finding["kind"] == "check" else "answered"), finding
         assert finding["runs"] and all(name in verdict["runs"] for name in finding["runs"])
@@ -55,6 +62,10 @@ def test_a_whole_run_answers_everything_and_leaves_one_archive(pping, tmp_path):
     written_at = facts["configuration_buffer"]["continuous"]["written_at"]
     assert written_at == ["load after unload", "GetData after load", "Disable"]
     assert facts["cubin_hash"] == {"reaches_records": True, "tells_twins_apart": True, "on_loading_thread": True}
+    nvml = facts["nvml"]
+    assert nvml["at_rest"]["sm_active"] == 0 < nvml["under_load"]["sm_active"]["max"]
+    assert nvml["lacks"] == ["nvlink_received_bytes_per_second", "nvlink_sent_bytes_per_second"]
+    assert facts["gpm"].items() >= {"works": True, "disturbs_sampling": False, "sample_ratio": 1}.items()
     assert facts["function_names"] == {"ownership": "shared"}
     assert all(case["safe"] is not False for case in facts["capture_safety"].values())
 
@@ -101,6 +112,7 @@ def test_a_fault_fails_the_matching_checks(pping, profile, failing, sound):
         ("function_name_fresh", "function_names", "ownership", "copy_per_record"),
         ("function_name_null", "function_names", "ownership", "null"),
         ("hardware_buffer_breaks_get_data", "period_cost", "16-with-64M-buffer.failed_drains", True),
+        ({"call": "nvmlGpmSampleGet", "code": 4}, "gpm", "works", False),
         ({"call": "cuptiPCSamplingEnable", "code": 26, "nth": 3}, "disable_under_load", "survived", False),
     ],
 )
@@ -109,6 +121,63 @@ def test_a_fault_changes_the_matching_answer(pping, fault, experiment, path, val
     for key in path.split("."):
         fact = fact[key]
     assert type(value)(fact) == value and fact is not None
+
+
+def test_the_roofline_and_the_blame_agree_with_what_is_known(pping):
+    _, findings = selftest(pping, "roofline,blame", env=with_sass())
+    assert [finding["outcome"] for finding in findings.values()] == ["ok", "ok"]
+    assert findings["blame"]["facts"]["sample"] > 0.9
+    threads = 8192 * 256
+    for name, truth, bound in [
+        ("stream_copy", threads * 16 * 32, "memory"),
+        ("multiply_add", threads * (128 * 64 * 2 + 7), "compute"),
+    ]:
+        facts = findings["roofline"]["facts"][name]
+        low, high = facts["range"]
+        assert (facts["truth"], facts["bound"], facts["outside_by"]) == (truth, bound, 0) and high < 1.5 * low
+        assert facts["estimate"] == pytest.approx(truth, rel=0.03) and facts["selected_samples"] >= 2000
+        assert facts["error"] == pytest.approx(facts["estimate"] / truth - 1)
+
+
+def test_a_wrong_profile_fails_the_roofline_and_the_blame(pping):
+    kernels = json.loads((ROOT / "workloads/kernels/compiled/profile.json").read_text())
+    # The copy seems to issue twice its instructions, and the multiply-adds about half of theirs.
+    copy, arithmetic = (kernels[name]["samples"].values() for name in ("stream_copy", "multiply_add"))
+    busy = sum(-count if "_not_issued" in reason else count for at in copy for reason, count in at.items())
+    max(copy, key=lambda at: at.get("long_scoreboard", 0))["long_scoreboard_not_issued"] -= busy
+    for at in copy:
+        at["selected"] = 2 * at.get("selected", 0)
+    for at in arithmetic:
+        at["no_instructions"] = at["no_instructions_not_issued"] = at.pop("not_selected", 0)
+    # The chase waits where no load has run yet.
+    chase = kernels["chase_pointers"]["samples"]
+    waiting = max(chase.values(), key=lambda at: at.get("long_scoreboard", 0))
+    chase["0x0"] = {reason: waiting.pop(reason) for reason in ("long_scoreboard", "long_scoreboard_not_issued")}
+
+    verdict, findings = selftest(pping, "roofline,blame", env=with_sass(), status=1, kernels=kernels)
+    assert verdict["failed_checks"] == ["blame", "roofline"]
+    assert "only 0% of chase_pointers's samples are blamed" in findings["blame"]["answer"]
+    copy, arithmetic = (findings["roofline"]["facts"][name] for name in ("stream_copy", "multiply_add"))
+    assert (copy["holds"], arithmetic["holds"]) == (False, False)
+    assert copy["error"] == pytest.approx(1, abs=0.1) and arithmetic["error"] < -0.3
+
+
+@pytest.mark.parametrize(
+    ("profile", "outcome", "words"),
+    [
+        ({"faults": [{"call": "nvmlInit_v2", "code": 9}]}, "skipped", ["`utility` driver capability"]),
+        ({"faults": [{"call": "nvmlDeviceGetHandleByUUID", "code": 6}]}, "failed", ["does not list GPU-"]),
+        (
+            {"nvml": {"sm_clock_hz": 1e7, "power_watts": 4000, "memory_used_bytes": 5, "gpm": {"2": 80}}},
+            "failed",
+            ["sm_clock_hz is", "power_watts is", "memory_used_bytes is", "80% at rest", "dram_bandwidth did not come"],
+        ),
+        ({"device": {"compute_capability": [8, 0]}, "nvml": {"power_watts": None}}, "ok", ["power_watts", "sm_active"]),
+    ],
+)
+def test_nvml_is_judged(pping, profile, outcome, words):
+    finding = selftest(pping, "nvml", status=int(outcome == "failed"), **profile)[1]["nvml"]
+    assert finding["outcome"] == outcome and all(word in finding["answer"] for word in words), finding["answer"]
 
 
 def test_a_hang_is_recorded_and_the_rest_goes_on(pping):

@@ -3,7 +3,7 @@
 constexpr int THREADS = 256;
 constexpr int WARPS = THREADS / 32;
 constexpr int HEAD_SIZE = 64;
-constexpr int CONTEXT = 256;
+constexpr int CONTEXT = 1024;
 
 __device__ float warp_sum(float value) {
     for (int distance = 16; distance > 0; distance /= 2) {
@@ -56,18 +56,23 @@ extern "C" __global__ void gemv(float *out, const float4 *weights, const float4 
     if (lane == 0) out[row] = add ? out[row] + sum : sum;
 }
 
-// One block for each head and one thread for each cached position. Scores are below 1, so exp needs no offset.
+// One block for each head. Scores are below 1, so exp needs no offset.
 extern "C" __global__ void decode_attention(float *out, const float *query, const float *keys, const float *values) {
     __shared__ float weight[CONTEXT];
     int head = blockIdx.x;
     query += head * HEAD_SIZE;
     keys += head * HEAD_SIZE * CONTEXT;
     values += head * CONTEXT * HEAD_SIZE;
-    float score = 0.0f;
+    float total = 0.0f;
+#pragma unroll 1
+    for (int first = 0; first < CONTEXT; first += THREADS) {
+        int at = first + threadIdx.x;
+        float score = 0.0f;
 #pragma unroll 8
-    for (int d = 0; d < HEAD_SIZE; d++) score += query[d] * keys[d * CONTEXT + threadIdx.x];
-    weight[threadIdx.x] = __expf(score / 8);
-    float total = block_sum(weight[threadIdx.x]);
+        for (int d = 0; d < HEAD_SIZE; d++) score += query[d] * keys[d * CONTEXT + at];
+        total += weight[at] = __expf(score / 8);
+    }
+    total = block_sum(total);
     if (threadIdx.x >= HEAD_SIZE) return;
     float mixed = 0.0f;
 #pragma unroll 8

@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from stall_model import samples_of
+from stall_model import Launch, samples_of
 
 SOURCES = Path(__file__).resolve().parent
 COMPILED = SOURCES / "compiled"
@@ -22,19 +22,20 @@ CUDA_13 = PACKAGES / "nvidia/cu13/bin"
 # Drivers of CUDA 12 refuse the cubins of CUDA 13.
 CUDA_12_PTXAS = PACKAGES / "triton/backends/nvidia/bin/ptxas"
 
-# The stand-in's default device, an H100, at the default period.
-SAMPLES_PER_NS = 1.98 * 132 / 2**16
-# Invented for the simulation: each kernel's duration in nanoseconds, and how often its loops go round.
-BEHAVIOUR = {
-    "random_fill": (4_000, 1),
-    "rms_norm": (4_500, 8),
-    "gemv": (21_000, 20),
-    "decode_attention": (16_000, 16),
-    "silu_and_mul": (2_500, 1),
-    "link_table": (40_000, 1),
-    "chase_pointers": (400_000, 1_000),
-    "wait_at_barrier": (400_000, 40_000),
-    "increment": (1_500, 1),
+# The durations are invented. Grids and trips are those of the launches in ../src; where they vary, their mean.
+LAUNCHES = {
+    "random_fill": Launch(2_000, 8),
+    "rms_norm": Launch(4_500, 1, (8, 8)),
+    "gemv": Launch(18_000, 572, (19,)),
+    # A quarter of the warps go round the last loop, 128 times.
+    "decode_attention": Launch(50_000, 32, (32, 4, 32)),
+    "silu_and_mul": Launch(2_500, 22),
+    "link_table": Launch(80_000, 131_072),
+    "chase_pointers": Launch(400_000, 264, (1_000,)),
+    "wait_at_barrier": Launch(400_000, 264, (5_000,)),
+    "increment": Launch(1_500, 1),
+    "stream_copy": Launch(370_000, 8_192, (16,)),
+    "multiply_add": Launch(580_000, 8_192, (128,)),
 }
 
 
@@ -76,16 +77,15 @@ def listings(cubin: str) -> dict[str, list[str]]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        units = {name: cuda_to_ptx(name, Path(folder)) for name in ("decode", "known")}
+        units = {name: cuda_to_ptx(name, Path(folder)) for name in ("decode", "known", "work")}
         units["activation"] = triton_to_ptx(Path(folder))
     profile = {}
     for name, ptx in units.items():
         (COMPILED / f"{name}.ptx").write_text(portable(ptx))
         output(CUDA_12_PTXAS, "-arch=sm_90", "-lineinfo", f"{name}.ptx", "-o", f"{name}.cubin")
         for kernel, listing in listings(f"{name}.cubin").items():
-            duration, trips = BEHAVIOUR[kernel]
-            samples = samples_of(listing, trips, round(duration * SAMPLES_PER_NS))
-            profile[kernel] = {"duration_ns": duration, "samples": samples}
+            launch = LAUNCHES[kernel]
+            profile[kernel] = {"duration_ns": launch.duration_ns, "samples": samples_of(listing, launch)}
     rows = ",\n".join(f"  {json.dumps(kernel)}: {json.dumps(entry)}" for kernel, entry in sorted(profile.items()))
     (COMPILED / "profile.json").write_text(f"{{\n{rows}\n}}\n")
     for path in COMPILED.iterdir():

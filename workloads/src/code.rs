@@ -26,10 +26,13 @@ macro_rules! unit {
 pub static DECODE: Unit = unit!("decode", ".cu");
 pub static ACTIVATION: Unit = unit!("activation", ".py");
 pub static KNOWN: Unit = unit!("known", ".cu");
+pub static WORK: Unit = unit!("work", ".cu");
 
 /// Line tables name the sources without a folder, so `folder` should be the profiled program's working directory.
 pub fn unpack_sources(folder: &Path) -> std::io::Result<()> {
-    [&DECODE, &ACTIVATION, &KNOWN].iter().try_for_each(|unit| std::fs::write(folder.join(unit.file), unit.source))
+    [&DECODE, &ACTIVATION, &KNOWN, &WORK]
+        .iter()
+        .try_for_each(|unit| std::fs::write(folder.join(unit.file), unit.source))
 }
 
 /// The number of the line of `known.cu` that reads `text`.

@@ -11,7 +11,7 @@ const INTERMEDIATE: u32 = 5632;
 const VOCABULARY: u32 = 8192;
 /// These two are also in `decode.cu`.
 const HEAD_SIZE: u32 = 64;
-const CONTEXT: u32 = 256;
+const CONTEXT: u32 = 1024;
 const ROWS_PER_BLOCK: u32 = THREADS / 32;
 
 struct Matrix {

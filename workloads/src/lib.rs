@@ -8,8 +8,10 @@ mod code;
 mod decode;
 mod gpu;
 mod known;
+mod work;
 
 pub use code::{STAND_IN_KERNELS, known_source_line, unpack_sources};
 pub use decode::Model;
 pub use gpu::{Gpu, GpuError, Graph, GraphExec, load_driver, start_driver};
 pub use known::{Known, KnownRun, run_known_kernels};
+pub use work::Work;

@@ -84,6 +84,7 @@ pub fn diagnose(machine: &Machine, surroundings: &Surroundings) -> Diagnosis {
         ("mps", platform::mps(trials.has_sampled())),
         ("wsl", platform::wsl(trials.has_sampled())),
         ("nvdisasm", platform::nvdisasm(machine)),
+        ("nvml", platform::nvml(machine)),
         ("socket_directory", platform::socket_directory(&surroundings.runtime_directory)),
         ("variables", platform::variables(&surroundings.complaints)),
     ];

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use symbolize::Nvdisasm;
-
-use super::{Finding, Status, degraded, failed, ok};
+use super::{Finding, Status, degraded, failed, not_tried, ok};
 use crate::Machine;
+use crate::experiments::nvml;
 use crate::runner::Lenient;
 
 const TRACING_MAY: &str = "tracing, if the check `tracing` is ok";
@@ -77,13 +76,25 @@ pub fn wsl(has_sampled: bool) -> Finding {
 }
 
 pub fn nvdisasm(machine: &Machine) -> Finding {
-    let found = Nvdisasm::find(&machine.python.folders)
-        .and_then(|program| Ok(format!("release {} at {}", program.version()?, program.path().display())));
-    found.map(ok).unwrap_or_else(|error| {
-        let error = error.to_string();
-        let (found, fix) = error.rsplit_once("; ").unwrap_or((&error, "pip install nvidia-cuda-nvdisasm"));
-        degraded(found, fix, "everything but the text of SASS instructions")
-    })
+    let still_works = "times, call sites, stalls, source lines and occupancy; there is no SASS, blame or roofline";
+    machine.nvdisasm().map_or_else(|(found, fix)| degraded(found, fix, still_works), ok)
+}
+
+pub fn nvml(machine: &Machine) -> Finding {
+    if machine.devices().is_empty() {
+        return not_tried(if super::driver::driver(machine).0 == Status::Ok { "gpu" } else { "driver" });
+    }
+    let run = machine.try_nvml();
+    let problem = match run.completed().map(|observed| &observed["readings"][0]) {
+        Ok(readings) if readings["sm_clock_hz"].is_null() => "NVML does not give the GPU's clock".into(),
+        Ok(readings) => {
+            let gpm = if readings["sm_active"].is_null() { "without" } else { "with" };
+            return ok(format!("it reads {}, {gpm} GPM counters", run.observed["uuid"].text()));
+        }
+        Err(problem) => problem,
+    };
+    let fix = if nvml::is_absent(&run) { nvml::INSTALL } else { "check that `nvidia-smi -q` shows this GPU" };
+    degraded(problem, fix, "everything but clocks, power, throttling and the device's other readings")
 }
 
 pub fn socket_directory(directory: &Result<PathBuf, String>) -> Finding {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use workloads::Gpu;
 
-use super::{Conclusion, found};
+use super::{Conclusion, found, kernel_of, notes_of, without_sass};
 use crate::runner::Lenient;
 use crate::selftest::Lab;
 use crate::task::{Attempt, Task, observe};
@@ -41,8 +41,7 @@ struct Profiled {
 
 impl Profiled {
     fn kernel(&self, name: &str) -> Result<&Value, String> {
-        let kernel = self.report["kernels"].list().iter().find(|kernel| kernel["name"] == name);
-        kernel.ok_or(format!("{name} is not in the report"))
+        kernel_of(&self.report, name)
     }
 
     fn stated(&self, key: &str) -> impl Iterator<Item = (&String, &Value)> {
@@ -78,8 +77,7 @@ fn in_each_mode(
         if mode == "auto" && needed.is_some_and(|needed| !report["source"]["modes"].list().contains(&json!(needed))) {
             continue;
         }
-        let notes: String =
-            report["source"]["notes"].list().iter().map(|note| format!(". Note: {}", note.text())).collect();
+        let notes = notes_of(&report);
         let fact =
             check(&Profiled { stated, report }).map_err(|problem| format!("in mode {mode}, {problem}{notes}"))?;
         facts.insert(mode.into(), fact);
@@ -127,6 +125,23 @@ pub fn memory_stall(lab: &mut Lab) -> Conclusion {
     };
     let summary = format!("Most samples are {what}");
     in_each_mode(lab, Some("sample"), &summary, |profiled| profiled.share_of("chase_pointers", at_load, &what))
+}
+
+/// The instruction that waits is on the load's line too, so only the load instruction's own blame counts.
+pub fn blame(lab: &mut Lab) -> Conclusion {
+    if let Some(skipped) = without_sass(lab) {
+        return Ok(skipped);
+    }
+    let number = workloads::known_source_line(LOAD_LINE).ok_or("known.cu has lost its load")?;
+    let what = format!("blamed on the global load at known.cu:{number}");
+    let is_load = |it: &&Value| {
+        let is_at_line = it["line"] == number && it["file"].text().ends_with("known.cu");
+        is_at_line && it["access"]["space"] == "global" && it["access"]["is_store"] == false
+    };
+    let traced = |load: &Value| load["blamed"].count().saturating_sub(load["untraced"].count());
+    let on_load = |kernel: &Value| kernel["instructions"].list().iter().filter(is_load).map(traced).sum();
+    let summary = format!("Most samples are {what}");
+    in_each_mode(lab, Some("sample"), &summary, |profiled| profiled.share_of("chase_pointers", on_load, &what))
 }
 
 pub fn barrier_stall(lab: &mut Lab) -> Conclusion {

@@ -9,14 +9,17 @@ pub mod frameworks;
 pub mod function_names;
 pub mod injection;
 pub mod known_kernels;
+pub mod nvml;
 pub mod overhead;
 pub mod period_cost;
 pub mod record_ids;
+pub mod roofline;
 pub mod totals;
 
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::runner::Lenient;
 use crate::selftest::Lab;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -31,6 +34,8 @@ pub enum Kind {
 pub enum Answer {
     /// In a sentence or two, and as data.
     Found(String, Value),
+    /// A failure that has data to show.
+    Wrong(String, Value),
     NotApplicable(String),
 }
 
@@ -39,6 +44,22 @@ pub type Conclusion = Result<Answer, String>;
 
 pub fn found(text: impl Into<String>, facts: Value) -> Conclusion {
     Ok(Answer::Found(text.into(), facts))
+}
+
+/// The answer of an experiment that needs SASS, where there can be none.
+fn without_sass(lab: &Lab) -> Option<Answer> {
+    let (problem, cure) = lab.machine.nvdisasm().err()?;
+    Some(Answer::NotApplicable(format!("it needs nvdisasm: {problem}. To get it: {cure}")))
+}
+
+fn kernel_of<'a>(report: &'a Value, name: &str) -> Result<&'a Value, String> {
+    let kernel = report["kernels"].list().iter().find(|kernel| kernel["name"] == name);
+    kernel.ok_or(format!("{name} is not in the report"))
+}
+
+/// To follow a sentence that says what is wrong with the report.
+fn notes_of(report: &Value) -> String {
+    report["source"]["notes"].list().iter().map(|note| format!(". Note: {}", note.text())).collect()
 }
 
 pub struct Experiment {
@@ -61,17 +82,21 @@ pub const ALL: &[Experiment] = &[
     check("launch_counts", "Are launches counted exactly, directly and in graphs?", known_kernels::launch_counts),
     check("durations", "Do kernel times agree with CUDA events?", known_kernels::durations),
     check("memory_stall", "Does a memory-bound kernel wait at its load's line?", known_kernels::memory_stall),
+    check("blame", "Is that wait blamed on the load itself?", known_kernels::blame),
     check("barrier_stall", "Does a barrier-bound kernel wait at the barrier?", known_kernels::barrier_stall),
     check("sample_rate", "Do samples come at the rate that the period implies?", known_kernels::sample_rate),
     check("graph_call_sites", "Do replayed kernels keep the call site of their capture?", known_kernels::call_sites),
     check("results_unchanged", "Do kernels compute the same under the profiler?", known_kernels::results_unchanged),
     check("nothing_lost", "Is every record and sample delivered?", known_kernels::nothing_lost),
+    check("roofline", "Do estimated bytes and FLOPs agree with arithmetic?", roofline::check),
+    check("nvml", "Are the device's readings found, and plausible?", nvml::check),
     check("triton", "Is a Triton program profiled down to its source?", frameworks::triton),
     check("pytorch", "Is a PyTorch program profiled, with its graph?", frameworks::pytorch),
     question("overhead", "What does each mode cost?", overhead::measure),
     question("injection", "How does the driver call the injected library?", injection::how_it_is_called),
     question("exit", "What is alive when the process ends?", injection::what_is_alive_at_exit),
     question("coexistence", "Do sampling and tracing work together?", coexistence::ask),
+    question("gpm", "Does GPM work for this user, and does it disturb sampling?", nvml::ask_about_gpm),
     question("record_ids", "Which ids do kernel records carry?", record_ids::ask),
     question("totals", "Are sample totals per call or cumulative, and do they add up?", totals::ask),
     question("configuration_buffer", "When is the configuration buffer written?", configuration_buffer::ask),

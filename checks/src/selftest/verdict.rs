@@ -48,6 +48,7 @@ impl Finding {
         };
         let (outcome, answer, facts) = match conclusion {
             Some(Ok(Answer::Found(answer, facts))) => (right, answer, facts),
+            Some(Ok(Answer::Wrong(problem, facts))) => (wrong, problem, facts),
             Some(Ok(Answer::NotApplicable(why))) => (Outcome::Skipped, why, Value::Null),
             Some(Err(problem)) => (wrong, problem, Value::Null),
             None => (Outcome::Unfinished, "the self-test was interrupted, or ran out of time".into(), Value::Null),
