@@ -80,6 +80,14 @@ pub(crate) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
+    pub fn repeats_one_half(&self) -> bool {
+        let mut registers =
+            self.operands().skip(1).filter(|source| source.contains(['R', '[']) && !source.contains("RZ")).peekable();
+        ["HADD2", "HMUL2", "HFMA2"].contains(&mnemonic(self.opcode))
+            && registers.peek().is_some()
+            && registers.all(|source| source.contains(".H0_H0") || source.contains(".H1_H1"))
+    }
+
     pub fn split(text: &'a str) -> Self {
         let word = |text: &'a str| text.trim().split_once(' ').unwrap_or((text.trim(), ""));
         let (text, note) = text.split_once("(*").unwrap_or((text, ""));

@@ -22,6 +22,8 @@ pub struct Instruction {
     pub guard: Guard,
     /// An `HFMA2` that does no arithmetic.
     pub only_moves_constant: bool,
+    /// A two-wide FP16 instruction whose halves compute the same, as for a scalar `__half`.
+    pub repeats_one_half: bool,
     /// The fewest and the most lanes that execute it with a true guard when a warp issues it.
     ///
     /// A bounds check counts as passed by all lanes, except on a jump or exit. Any other guard that can fail in all
@@ -107,6 +109,7 @@ impl Program {
             opcode: texts[index].opcode.to_owned(),
             guard: Guard::None,
             only_moves_constant: decoded[index].only_moves_constant,
+            repeats_one_half: texts[index].repeats_one_half(),
             active_lanes: (32, 32),
         };
         let mut sources = decoded.iter().flat_map(Decoded::sources);

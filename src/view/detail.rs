@@ -1,7 +1,9 @@
 //! One kernel: its stalls, annotated source, hot instructions, variants and call sites.
 
+use std::collections::{BTreeMap, HashMap};
+
 use analyze::Forks;
-use analyze::report::{CallSite, Kernel, Line, Report, file_name};
+use analyze::report::{Access, CallSite, Kernel, Line, Report, file_name};
 
 use super::figures::*;
 use super::overview::warp_states;
@@ -169,24 +171,43 @@ impl Page {
         sheet.more(kernel.variants.len(), self.top);
     }
 
+    /// Stacks that read the same here, such as one layer's and the next one's, share a row.
     fn call_sites(&self, sheet: &mut Sheet, kernel: &Kernel) {
         let forks = Forks::among(&kernel.call_sites);
-        let row = |site: &CallSite| {
-            [
-                count(Some(site.launches)),
-                duration(site.time_ns),
-                marked(count(site.sampled.samples), site.sampled.samples_estimated),
+        let mut alike = BTreeMap::<[String; 4], Vec<&CallSite>>::new();
+        for site in &kernel.call_sites {
+            let replay =
+                site.replayed_from.first().and_then(|replay| replay.headline.as_ref()).map(|frame| frame.label());
+            let words = [
                 site.label(),
                 forks.context(site).unwrap_or_default(),
                 site.operators.join(", "),
-                site.replayed_from
-                    .first()
-                    .and_then(|replay| replay.headline.as_ref())
-                    .map(|frame| frame.label())
-                    .unwrap_or_default(),
-            ]
+                replay.unwrap_or_default(),
+            ];
+            alike.entry(words).or_default().push(site);
+        }
+        let sum = |sites: &[&CallSite], figure: fn(&CallSite) -> Option<u64>| {
+            sites.iter().filter_map(|site| figure(site)).reduce(u64::saturating_add)
         };
-        if !kernel.call_sites.is_empty() {
+        let alike: Vec<_> = alike.into_iter().collect();
+        let heat = |sites: &[&CallSite]| sum(sites, |site| site.time_ns.or(site.sampled.samples)).unwrap_or(0);
+        let rows = weightiest(&alike, self.top, |(_, sites)| heat(sites)).into_iter().map(|(words, sites)| {
+            let samples = marked(
+                count(sum(sites, |site| site.sampled.samples)),
+                sites.iter().any(|site| site.sampled.samples_estimated),
+            );
+            let [from, within, operators, replay] = words.clone();
+            [
+                count(sum(sites, |site| Some(site.launches))),
+                duration(sum(sites, |site| site.time_ns)),
+                samples,
+                from,
+                within,
+                operators,
+                replay,
+            ]
+        });
+        if !alike.is_empty() {
             sheet.blank();
             let columns = [
                 Figure("launches"),
@@ -197,8 +218,8 @@ impl Page {
                 Text("operators"),
                 Text("replayed from"),
             ];
-            sheet.table(columns, kernel.call_sites.iter().take(self.top).map(row).collect());
-            sheet.more(kernel.call_sites.len(), self.top);
+            sheet.table(columns, rows.collect());
+            sheet.more(alike.len(), self.top);
         }
     }
 }
@@ -248,7 +269,7 @@ fn stall_reasons(sheet: &mut Sheet, kernel: &Kernel) {
     }
 }
 
-/// The `top` rows by whichever is larger: the samples at one, or those that it caused.
+/// The `top` rows with the most weight.
 fn weightiest<T>(rows: &[T], top: usize, weight: impl Fn(&T) -> u64) -> Vec<&T> {
     let mut rows: Vec<_> = rows.iter().collect();
     rows.sort_by_key(|row| std::cmp::Reverse(weight(row)));
@@ -258,21 +279,27 @@ fn weightiest<T>(rows: &[T], top: usize, weight: impl Fn(&T) -> u64) -> Vec<&T> 
 
 /// Such as `FFMA at k.cu:41 waits on the global load LDG.E at k.cu:37`, for the longest waits.
 fn waits(sheet: &mut Sheet, kernel: &Kernel) {
-    let pairs: Vec<_> = kernel
-        .instructions
-        .iter()
-        .flat_map(|waiter| waiter.waits_on.iter().map(move |cause| (waiter, cause)))
-        .collect();
-    for &(waiter, cause) in weightiest(&pairs, MAX_WAITS, |(_, cause)| cause.samples) {
-        let Some(producer) = kernel.instructions.iter().find(|row| row.pc == cause.pc && row.module == waiter.module)
-        else {
-            continue;
-        };
-        let what = producer.access.as_ref().map_or(String::new(), |access| {
-            format!("the {} {} ", access.space, if access.is_store { "store" } else { "load" })
-        });
-        let part = format!("{:>6}  ", percent(share(cause.samples, kernel.samples)));
-        sheet.paragraph(&part, &format!("{} waits on {what}{}", waiter.label(), producer.label()));
+    let by_place: HashMap<_, _> = kernel.instructions.iter().map(|row| ((&row.module, row.pc), row)).collect();
+    let mut sentences = BTreeMap::<String, u64>::new();
+    for (waiter, cause) in
+        kernel.instructions.iter().flat_map(|waiter| waiter.waits_on.iter().map(move |cause| (waiter, cause)))
+    {
+        let Some(producer) = by_place.get(&(&waiter.module, cause.pc)) else { continue };
+        let kind =
+            |access: &Access| format!("the {} {} ", access.space, if access.is_store { "store" } else { "load" });
+        let sentence = format!(
+            "{} waits on {}{}",
+            waiter.label(),
+            producer.access.as_ref().map(kind).unwrap_or_default(),
+            producer.label()
+        );
+        let samples = sentences.entry(sentence).or_default();
+        *samples = samples.saturating_add(cause.samples);
+    }
+    for (sentence, samples) in
+        weightiest(&sentences.into_iter().collect::<Vec<_>>(), MAX_WAITS, |(_, samples)| *samples)
+    {
+        sheet.paragraph(&format!("{:>6}  ", percent(share(*samples, kernel.samples))), sentence);
     }
     let untraced: u64 = kernel.instructions.iter().filter_map(|row| row.untraced).fold(0, u64::saturating_add);
     if untraced > 0 {

@@ -24,7 +24,7 @@ pub fn list(sheet: &mut Sheet, report: &Report, findings: &[&Finding], most: usi
         sheet.paragraph("   advice     ", &finding.advice);
     }
     if findings.len() > most {
-        sheet.paragraph("", &format!("{} more findings, under --kernel and in --json", findings.len() - most));
+        sheet.paragraph("", &format!("and {} more, under --kernel and in --json", findings.len() - most));
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Page {
 pub fn width(stream: impl AsFd) -> usize {
     let of_terminal =
         rustix::termios::tcgetwinsize(stream).ok().map(|size| size.ws_col.into()).filter(|&columns| columns > 0);
-    std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).or(of_terminal).unwrap_or(140).clamp(60, 400)
+    std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).or(of_terminal).unwrap_or(200).clamp(60, 400)
 }
 
 impl Page {

@@ -7,7 +7,8 @@ use crate::output::printable;
 
 const GAP: &str = "  ";
 /// A column of text is not cut to less than this.
-const NARROWEST: usize = 14;
+const NARROWEST: usize = 22;
+const WIDEST_PROSE: usize = 120;
 
 #[derive(Clone, Copy)]
 pub enum Column<'a> {
@@ -53,8 +54,10 @@ impl Sheet {
 
     fn wrapped(&mut self, style: Style, lead: &str, text: &str) {
         let indent = " ".repeat(lead.len());
-        let options =
-            textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent).break_words(false);
+        let options = textwrap::Options::new(self.width.min(WIDEST_PROSE))
+            .initial_indent(lead)
+            .subsequent_indent(&indent)
+            .break_words(false);
         for line in textwrap::wrap(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) {
             self.styled(style, &line);
         }

@@ -96,6 +96,12 @@ def test_the_same_kernel_far_from_the_roof_is_bound_by_latency(pping):
     assert (report["kernels"][0]["roofline"]["bound"], found(report)) == ("latency", ["latency_bound"])
 
 
+def test_scalar_half_precision_is_not_counted_twice(pping):
+    kernel, grid = Kernel("scalar_half"), 64 * PERIOD * 8
+    kernel.running(grid, 0.01, kernel.first("STG"))
+    assert kernel.report(pping)["kernels"][0]["roofline"]["flops"] == pytest.approx(2 * grid * 128, rel=0.03)
+
+
 def test_without_tracing_the_work_still_comes_out(pping):
     copy = streaming_copy(0.9)
     (kernel,) = copy.report(pping, "--mode", "sample")["kernels"]

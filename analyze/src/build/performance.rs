@@ -191,6 +191,8 @@ fn blocks(analysis: &Analysis, run: &Run) -> Vec<roofline::Block> {
 fn lanes(instruction: &sass::Instruction, divergence: Divergence) -> Lanes {
     match (instruction.guard, instruction.active_lanes, divergence) {
         (Guard::Never, ..) | (_, (_, 0), _) => Lanes::Never,
+        // Half of its arithmetic is a copy of the other half, which comes to the same as half the lanes.
+        (_, (_, most), _) if instruction.repeats_one_half => Lanes::AtMost(most.div_ceil(2)),
         (_, (_, most @ ..32), _) => Lanes::AtMost(most),
         (Guard::Lanes, (..32, _), _) | (_, (..32, _), Divergence::Some { .. }) => Lanes::Divergent,
         (Guard::Bounds, ..) => Lanes::Bounds,

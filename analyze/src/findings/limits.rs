@@ -23,9 +23,10 @@ fn memory_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let requests = roofline.achieved.and_then(|achieved| achieved.requests_in_words());
     let requests = requests.map_or(String::new(), |words| format!(": by the estimate it requests {words}"));
     let (bound, advice) = match reached {
-        Some(1.0..) => {
-            ("the bandwidth of the caches", "Keep what it reads again and again in registers or shared memory.")
-        }
+        Some(1.0..) => (
+            "memory bandwidth, DRAM's or the caches'",
+            "Request fewer bytes: keep what is read again and again in registers or shared memory, use a narrower type, or batch more work.",
+        ),
         Some(reached) if reached < subject.thresholds.get("memory_bound", "min_useful_roof_share") => (
             "memory, yet moves little useful data",
             "Look for scattered or narrow accesses, each of which moves a whole sector, and for spills.",
