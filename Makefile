@@ -49,9 +49,8 @@ bench: build fixtures
 	cargo bench --locked --quiet -p symbolize --bench lines
 
 # KERNELS is a folder of kernel statistics with Nsight Compute's figures; docs/roofline.md has the format.
-KERNELS ?= ../shared/data/kernels
 accuracy:
-	cargo run --locked --quiet -p roofline --example accuracy -- $(KERNELS)
+	cargo run --locked --quiet -p roofline --example accuracy -- $(or $(KERNELS),$(error give the folder: make accuracy KERNELS=DIR))
 
 clean:
 	rm -rf target .tools

@@ -61,6 +61,11 @@ pub(crate) fn cupti_candidates() -> Vec<PathBuf> {
     candidates.extend(installed(in_toolkits.collect()));
     candidates.extend(sonames.iter().map(PathBuf::from));
     candidates.extend(installed(in_wheels.collect()));
+    // Triton's own copies may not suit the rest of the program, so they only serve where there is no other.
+    let in_triton = package_roots()
+        .into_iter()
+        .flat_map(|root| ["cupti", "cupti-blackwell"].map(|to| root.join("triton/backends/nvidia/lib").join(to)));
+    candidates.extend(installed(in_triton.collect()));
     candidates
 }
 

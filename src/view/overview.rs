@@ -36,12 +36,12 @@ impl Page {
             Figure(share_title),
             Figure("time"),
             Figure("launches"),
-            Figure("p50"),
             Text("kernel"),
             Text("waits on"),
             Text("bound"),
             Text("hot line"),
             Text("from"),
+            Figure("p50"),
             Text("class"),
         ];
         sheet.table(columns, report.kernels.iter().take(self.top).map(row).collect());
@@ -68,12 +68,12 @@ fn row(kernel: &Kernel) -> [String; 10] {
         percent(kernel.share),
         duration(kernel.time_ns.map(|times| times.total)),
         count(Some(kernel.launches)),
-        duration(kernel.time_ns.map(|times| times.p50)),
         kernel.label.clone(),
         waits_on(kernel.stalls.as_ref()),
         limits::bound(kernel.roofline.as_ref()).into(),
         kernel.lines.first().map_or("-".into(), |line| format!("{}:{}", file_name(&line.file), line.line)),
         from.unwrap_or_default(),
+        duration(kernel.time_ns.map(|times| times.p50)),
         kernel.class.clone(),
     ]
 }

@@ -7,7 +7,7 @@ use crate::output::printable;
 
 const GAP: &str = "  ";
 /// A column of text is not cut to less than this.
-const NARROWEST: usize = 22;
+const NARROWEST: usize = 24;
 const WIDEST_PROSE: usize = 120;
 
 #[derive(Clone, Copy)]
