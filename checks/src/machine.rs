@@ -71,12 +71,19 @@ impl Machine {
             if machine.is_simulated() {
                 machine.at_rest = complete_profile(None, &mut machine.runner, machine.scratch.path())?;
             } else {
-                cupti = cupti.or_else(|| machine.python.cupti_copies(machine.cuda_version()).into_iter().next());
+                cupti = cupti.or_else(|| machine.cupti_from_wheel());
             }
             machine.runner.variables.extend(cupti.map(|path| ("PPING_CUPTI", path.into())));
         }
         machine.lend_nvdisasm();
         Ok(machine)
+    }
+
+    /// CUPTI 13 is too new for a CUDA 12 driver, so there it is taken only if the library's own search finds nothing.
+    fn cupti_from_wheel(&self) -> Option<PathBuf> {
+        let copy = self.python.cupti_copies(self.cuda_version()).into_iter().next()?;
+        let is_too_new = copy.ends_with("libcupti.so.13") && self.cuda_version().is_some_and(|cuda| cuda < 13_000);
+        (!is_too_new || self.try_features(&[]).observed["cupti"].is_null()).then_some(copy)
     }
 
     /// Goes over to the stand-in driver with its default device.

@@ -32,7 +32,7 @@ impl Python {
         serde_json::from_value(run.observed).unwrap_or_default()
     }
 
-    /// NVIDIA's wheels first, and of those the newest that a driver for `cuda_version` runs.
+    /// NVIDIA's wheels, the newest first, and then Triton's copy. One that is too new for the driver comes last.
     pub fn cupti_copies(&self, cuda_version: Option<u64>) -> Vec<PathBuf> {
         let mut places = [
             "nvidia/cu13/lib/libcupti.so.13",
@@ -40,9 +40,28 @@ impl Python {
             "triton/backends/nvidia/lib/cupti/libcupti.so.12",
         ];
         if cuda_version.is_some_and(|version| version < 13_000) {
-            places.swap(0, 1);
+            places.rotate_left(1);
         }
         let files = places.iter().flat_map(|place| self.folders.iter().map(move |folder| folder.join(place)));
         files.filter(|file| file.exists()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cuda_12_driver_prefers_tritons_copy_to_cupti_13() {
+        let site = tempfile::tempdir().unwrap();
+        let [new, old] = ["nvidia/cu13/lib/libcupti.so.13", "triton/backends/nvidia/lib/cupti/libcupti.so.12"]
+            .map(|place| site.path().join(place));
+        for file in [&new, &old] {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, "").unwrap();
+        }
+        let python = Python { folders: vec![site.path().into()], ..Python::default() };
+        assert_eq!(python.cupti_copies(Some(12_080)), [old.clone(), new.clone()]);
+        assert_eq!(python.cupti_copies(Some(13_000)), [new, old]);
     }
 }

@@ -134,6 +134,8 @@ impl Runner {
     fn supervise(&self, mut command: Command, deadline: Instant, printed: &Path, log: &Path) -> io::Result<Ending> {
         let append_to = |path| File::options().create(true).append(true).open(path);
         command.stdin(Stdio::null()).stdout(append_to(printed)?).stderr(append_to(log)?).process_group(0);
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(die_with_parent) };
         let mut child = command.spawn()?;
         let pid = Pid::from_child(&child);
         // The child is not reaped before its group is killed, so that its number cannot mean another process by then.
@@ -156,6 +158,11 @@ impl Runner {
         let _ = child.try_wait();
         Ok(if self.is_interrupted() { Ending::Interrupted } else { Ending::TimedOut })
     }
+}
+
+/// Otherwise a hung child of a killed parent would keep the GPU's sampler for good.
+pub fn die_with_parent() -> io::Result<()> {
+    Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
 }
 
 fn read_start(path: &Path) -> String {

@@ -13,7 +13,7 @@ use crate::experiments::{
     capture_safety, coexistence, configuration_buffer, cubin_hash, disabling, function_names, injection, known_kernels,
     nvml, overhead, period_cost, record_ids, roofline, totals,
 };
-use crate::{demo, machine};
+use crate::{demo, machine, runner};
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub type Attempt<T = ()> = Result<T, Failure>;
@@ -74,6 +74,8 @@ pub enum Task {
 pub fn perform(argument: &str) -> ExitCode {
     // Some experiments are expected to crash, and a dump of a CUDA process is gigabytes long.
     let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    // Under `pping run` this is a grandchild, which does not inherit the setting.
+    let _ = runner::die_with_parent();
     let outcome = serde_json::from_str(argument).map_err(Failure::from).and_then(|(task, effort)| match task {
         Task::DescribeDriver => machine::describe_driver(),
         Task::Decode { sources } => demo::decode_loop(&sources),

@@ -13,7 +13,7 @@ use crate::{children, embedded, output};
 /// Check the profiler on this machine's GPU, measure its overhead, and find out how CUPTI behaves
 #[derive(clap::Args)]
 #[command(after_help = "Takes under ten minutes, and wants the GPU to itself. Status 1 means that a check failed, or \
-                        that there is no GPU.")]
+                        that there is no GPU or no usable CUPTI.")]
 pub struct Args {
     /// Where to leave the archive with the verdict, the captures and the logs
     #[arg(short, long, value_name = "DIR", default_value = ".")]
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "ID,…", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(checks::experiment_ids()))]
     only: Vec<String>,
-    /// When a child process counts as hung, and is killed
+    /// When a child process counts as hung, and is killed. Those of the questions get at most 30 s
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse_duration)]
     time_limit: Duration,
     /// Test the self-test's logic on the stand-in driver with this profile [env: PPING_SIMULATE]
@@ -37,10 +37,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let profile = args.simulate.or_else(|| Variables::path("PPING_SIMULATE"));
     let spinner = output::spinner("starting the driver");
     let machine = Machine::survey(children::host()?, profile.as_deref())?;
-    if let Some(obstacle) = machine.obstacle() {
+    if let Some(obstacle) = machine.profiling_obstacle() {
         drop(spinner);
+        let problem = if machine.obstacle().is_some() { "there is no GPU to test" } else { "CUPTI cannot be used" };
         output::say(&format!(
-            "there is no GPU to test: {obstacle}. `pping doctor` gives the cure; `--simulate FILE` runs on the stand-in"
+            "{problem}: {obstacle}. `pping doctor` gives the cure; `--simulate FILE` runs on the stand-in"
         ));
         return Ok(ExitCode::FAILURE);
     }

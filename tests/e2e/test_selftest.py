@@ -5,6 +5,7 @@ import json
 import signal
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 from harness import ROOT, nvidia_tool, wait_until
@@ -81,8 +82,6 @@ def test_a_whole_run_answers_everything_and_leaves_one_archive(pping, tmp_path):
 @pytest.mark.parametrize(
     ("profile", "failing", "sound"),
     [
-        ({"faults": ["no_permission"]}, "memory_stall,barrier_stall,sample_rate", "durations"),
-        ({"faults": ["subscriber_taken"]}, "launch_counts,nothing_lost", "results_unchanged"),
         ({"faults": ["zero_times=10"]}, "durations", "launch_counts"),
         ({"faults": ["dropped_records=100"]}, "nothing_lost", "sample_rate"),
         ({"faults": ["graph_callbacks_withheld"]}, "graph_call_sites", "memory_stall"),
@@ -121,6 +120,37 @@ def test_a_fault_changes_the_matching_answer(pping, fault, experiment, path, val
     for key in path.split("."):
         fact = fact[key]
     assert type(value)(fact) == value and fact is not None
+
+
+def test_without_permission_each_check_that_samples_gives_the_cure(pping):
+    refused = [
+        "memory_stall",
+        "barrier_stall",
+        "sample_rate",
+        "results_unchanged",
+        "nothing_lost",
+        "roofline",
+        "triton",
+    ]
+    only, env = ",".join([*refused, "durations", "overhead"]), with_sass() | {"VIRTUAL_ENV": sys.prefix}
+    verdict, findings = selftest(pping, only, status=1, env=env, faults=["no_permission"])
+    assert verdict["failed_checks"] == refused
+    for name in [*refused, "overhead"]:
+        assert "mode sample could not run" in findings[name]["answer"] and "CAP_SYS_ADMIN" in findings[name]["answer"]
+    assert set(findings["overhead"]["facts"]) == {"trace", "auto"}
+
+
+def test_it_stops_at_once_where_cupti_is_taken(pping, tmp_path):
+    result = pping("selftest", "-o", "out", "--simulate", pping.profile(faults=["subscriber_taken"]), status=1)
+    assert "CUPTI cannot be used" in result.stderr and not result.stdout and not (tmp_path / "out").exists()
+
+
+def test_failed_drains_say_nothing_about_capture_safety(pping):
+    faults = [{"call": "cuptiPCSamplingGetData", "code": 999}]
+    facts = selftest(pping, "capture_safety", faults=faults)[1]["capture_safety"]["facts"]
+    for name in ("drain_from_thread", "drain_from_load_callback"):
+        assert facts[name]["safe"] is None and facts[name]["failed_calls"] > 0
+    assert facts["flush_from_thread"]["failed_calls"] == 0
 
 
 def test_the_roofline_and_the_blame_agree_with_what_is_known(pping):
@@ -170,8 +200,9 @@ def test_a_wrong_profile_fails_the_roofline_and_the_blame(pping):
         (
             {"nvml": {"sm_clock_hz": 1e7, "power_watts": 4000, "memory_used_bytes": 5, "gpm": {"2": 80}}},
             "failed",
-            ["sm_clock_hz is", "power_watts is", "memory_used_bytes is", "80% at rest", "dram_bandwidth did not come"],
+            ["sm_clock_hz is", "power_watts is", "memory_used_bytes is", "80% at rest"],
         ),
+        ({"nvml": {"gpm": {}}}, "ok", ["sm_active", "dram_bandwidth"]),
         ({"device": {"compute_capability": [8, 0]}, "nvml": {"power_watts": None}}, "ok", ["power_watts", "sm_active"]),
     ],
 )
@@ -189,11 +220,38 @@ def test_a_hang_is_recorded_and_the_rest_goes_on(pping):
     assert verdict["runs"]["killed-while-sampling"]["ending"] == {"signal": 9}
 
 
-def test_an_interrupted_run_keeps_what_it_has(pping, tmp_path):
+def proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def test_nohup_protects_it_and_its_children_see_one_gpu_and_die_with_it(pping, tmp_path):
+    profile = pping.profile(faults=[{"call": "cuptiPCSamplingGetData", "block_ms": 600_000}])
+    command = ["nohup", pping.binary, "selftest", "--simulate", profile, "--only", "totals"]
+    process = pping.start(command, {"CUDA_VISIBLE_DEVICES": "0,1", "TMPDIR": str(tmp_path)})
+
+    def hung():
+        pids = (path.name for path in Path("/proc").glob("[0-9]*"))
+        ours = (pid for pid in pids if f"PPid:\t{process.pid}\n" in proc(pid, "status"))
+        return [pid for pid in ours if "AddUpTotals" in proc(pid, "cmdline")]
+
+    wait_until(hung)
+    (child,) = hung()
+    assert "CUDA_VISIBLE_DEVICES=0" in proc(child, "environ").split("\0")
+    ignored = int(proc(process.pid, "status").split("SigIgn:")[1].split()[0], 16)
+    assert ignored >> (signal.SIGHUP - 1) & 1
+    process.kill()
+    wait_until(lambda: not proc(child, "cmdline"))
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGQUIT])
+def test_an_interrupted_run_keeps_what_it_has(pping, tmp_path, interruption):
     profile = pping.profile(faults=[{"call": "cuptiPCSamplingGetData", "block_ms": 600_000}])
     process = pping.start([pping.binary, "selftest", "--simulate", profile, "--only", "totals"])
     wait_until(lambda: list(tmp_path.glob("*.tar.gz")))
-    process.send_signal(signal.SIGINT)
+    process.send_signal(interruption)
     assert process.wait(30) == 1
     assert json.loads(archive_of(tmp_path)["verdict.json"])["experiments"][0]["outcome"] == "unfinished"
 

@@ -107,14 +107,21 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
         let (outcome, safe) = match run.completed() {
             Ok(seen) => {
                 let (spoiled, calls) = (seen["spoiled"].count(), seen["calls_during_capture"].count());
-                let outcome =
-                    format!("{spoiled} of {} captures spoiled, with {calls} calls during one", seen["captures"]);
-                (outcome, (calls > 0 || disturbance == Disturbance::Load).then_some(spoiled == 0))
+                let (captures, failed) = (&seen["captures"], seen["failed_calls"].count());
+                let outcome = format!(
+                    "{spoiled} of {captures} captures spoiled, with {calls} calls during one; {failed} calls failed"
+                );
+                let was_tried = failed == 0 && (calls > 0 || disturbance == Disturbance::Load);
+                (outcome, was_tried.then_some(spoiled == 0))
             }
             Err(problem) => (problem, run.observed["capturing"].as_bool().map(|_| false)),
         };
+        // The load alone may be what spoils a capture.
+        let control_is_spoiled =
+            disturbance == Disturbance::DrainFromLoad && facts["load_without_drain"]["safe"] == false;
+        let safe = safe.filter(|&safe| safe || !control_is_spoiled);
         lines.push(format!("{}: {outcome}.", name.replace('_', " ")));
-        facts.insert(name.into(), json!({"safe": safe}));
+        facts.insert(name.into(), json!({"safe": safe, "failed_calls": run.observed["failed_calls"]}));
     }
     if facts.values().all(|fact| fact["safe"].is_null()) {
         Err(lines.swap_remove(0))

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Conclusion, found};
+use super::{Answer, Conclusion, found, notes_of, require_mode};
 use crate::runner::Lenient;
 use crate::selftest::Lab;
 
@@ -13,8 +13,14 @@ pub fn stand_in_kernel() -> (String, Value) {
     (TRITON_KERNEL.into(), json!({"duration_ns": 50_000, "samples": {"0x10": {"wait": 199}}}))
 }
 
-/// Profiles the script, and passes what it printed and the report to `check`.
-fn profile(lab: &mut Lab, package: &str, script: &str, check: fn(&Value, &Value) -> Conclusion) -> Conclusion {
+/// Profiles the script, and passes what it printed and the report to `check`, if the mode `needed` ran.
+fn profile(
+    lab: &mut Lab,
+    package: &str,
+    needed: &str,
+    script: &str,
+    check: fn(&Value, &Value) -> Conclusion,
+) -> Conclusion {
     let python = &lab.machine.python;
     if !python.packages.iter().any(|installed| installed == package) {
         return Ok(Answer::NotApplicable(format!("{package} is not installed in the active Python environment")));
@@ -30,7 +36,8 @@ fn profile(lab: &mut Lab, package: &str, script: &str, check: fn(&Value, &Value)
     // With the cubins of cuBLAS and PyTorch, the capture would be large.
     lab.discard_capture(package, true);
     let (stated, report) = profiled?;
-    check(&stated, &report)
+    require_mode(&report, needed)?;
+    check(&stated, &report).map_err(|problem| problem + &notes_of(&report))
 }
 
 /// The kernel launches, direct or replayed, that have this Python function in their stack.
@@ -42,7 +49,7 @@ fn launches_from(report: &Value, function: &str, via_graph: bool) -> u64 {
 }
 
 pub fn triton(lab: &mut Lab) -> Conclusion {
-    profile(lab, "triton", include_str!("../../../shim/selftest/triton_program.py"), |stated, report| {
+    profile(lab, "triton", "sample", include_str!("../../../shim/selftest/triton_program.py"), |stated, report| {
         let launches = launches_from(report, "launch_all", false);
         if stated["launches"] != launches {
             return Err(format!("launch_all has {launches} launches instead of {}", stated["launches"]));
@@ -62,7 +69,7 @@ pub fn pytorch(lab: &mut Lab) -> Conclusion {
     if lab.machine.is_simulated() {
         return Ok(Answer::NotApplicable("PyTorch uses the CUDA runtime, which the stand-in does not serve".into()));
     }
-    profile(lab, "torch", include_str!("../../../shim/selftest/torch_program.py"), |stated, report| {
+    profile(lab, "torch", "auto", include_str!("../../../shim/selftest/torch_program.py"), |stated, report| {
         // How many kernels a product takes is cuBLAS's choice, but an activation is one.
         let rounds = stated["rounds"].count();
         for (via_graph, how) in [(false, "direct"), (true, "replayed")] {

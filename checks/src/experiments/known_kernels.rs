@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use workloads::Gpu;
 
-use super::{Conclusion, found, kernel_of, notes_of, without_sass};
+use super::{Conclusion, found, kernel_of, notes_of, require_mode, without_sass};
 use crate::runner::Lenient;
 use crate::selftest::Lab;
 use crate::task::{Attempt, Task, observe};
@@ -74,6 +74,7 @@ fn in_each_mode(
     for mode in needed.map_or(vec!["sample", "trace", "auto"], |needed| vec![needed, "auto"]) {
         let line = lab.task_line(&task(lab));
         let (stated, report) = lab.profile(&format!("known-{mode}"), mode, &line)?;
+        require_mode(&report, mode)?;
         if mode == "auto" && needed.is_some_and(|needed| !report["source"]["modes"].list().contains(&json!(needed))) {
             continue;
         }
@@ -194,7 +195,7 @@ pub fn results_unchanged(lab: &mut Lab) -> Conclusion {
 
 pub fn nothing_lost(lab: &mut Lab) -> Conclusion {
     in_each_mode(lab, None, "Nothing was lost", |profiled| {
-        // A profiler that never started has counted no loss either.
+        // A profiler that saw nothing has counted no loss either.
         profiled.kernel("increment")?;
         let loss = &profiled.report["loss"];
         let is_loss = |(_, amount): &(_, &Value)| amount.count() > 0 || **amount == true;

@@ -62,6 +62,15 @@ fn notes_of(report: &Value) -> String {
     report["source"]["notes"].list().iter().map(|note| format!(". Note: {}", note.text())).collect()
 }
 
+/// A report says nothing about a mode that did not run, and its notes say why. For `auto`, any mode will do.
+fn require_mode(report: &Value, mode: &str) -> Result<(), String> {
+    if report["source"]["modes"].list().iter().any(|ran| mode == "auto" || ran == mode) {
+        Ok(())
+    } else {
+        Err(format!("mode {mode} could not run here{}", notes_of(report)))
+    }
+}
+
 pub struct Experiment {
     pub id: &'static str,
     pub kind: Kind,
@@ -77,7 +86,7 @@ const fn question(id: &'static str, title: &'static str, conduct: fn(&mut Lab) -
     Experiment { id, kind: Kind::Question, title, conduct }
 }
 
-/// Those that may leave the GPU's sampler in a bad state come last.
+/// The long questions follow the short ones. Those that may leave the GPU's sampler in a bad state come last.
 pub const ALL: &[Experiment] = &[
     check("launch_counts", "Are launches counted exactly, directly and in graphs?", known_kernels::launch_counts),
     check("durations", "Do kernel times agree with CUDA events?", known_kernels::durations),
@@ -92,7 +101,6 @@ pub const ALL: &[Experiment] = &[
     check("nvml", "Are the device's readings found, and plausible?", nvml::check),
     check("triton", "Is a Triton program profiled down to its source?", frameworks::triton),
     check("pytorch", "Is a PyTorch program profiled, with its graph?", frameworks::pytorch),
-    question("overhead", "What does each mode cost?", overhead::measure),
     question("injection", "How does the driver call the injected library?", injection::how_it_is_called),
     question("exit", "What is alive when the process ends?", injection::what_is_alive_at_exit),
     question("coexistence", "Do sampling and tracing work together?", coexistence::ask),
@@ -102,6 +110,7 @@ pub const ALL: &[Experiment] = &[
     question("configuration_buffer", "When is the configuration buffer written?", configuration_buffer::ask),
     question("cubin_hash", "Does our own cubin hash reach PC records?", cubin_hash::ask),
     question("function_names", "Who owns the function names in PC records?", function_names::who_owns_them),
+    question("overhead", "What does each mode cost?", overhead::measure),
     question("period_cost", "What do the period and the hardware buffer cost?", period_cost::ask),
     question("capture_safety", "Is draining safe while a graph is captured?", capture_safety::ask),
     question("module_race", "Is draining safe while modules come and go?", function_names::what_crashes),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use workloads::{Gpu, Work};
 
-use super::{Answer, Conclusion, found, median};
+use super::{Answer, Conclusion, found, median, require_mode};
 use crate::client::{Batch, Client, Sampler, SamplerOptions};
 use crate::machine::compute_capability;
 use crate::runner::{Lenient, Run};
@@ -22,6 +22,7 @@ pub const INSTALL: &str = "libnvidia-ml.so.1 comes with the driver: give a conta
 /// The two samples of a GPM reading must be more than 100 ms apart.
 const GPM_GAP: Duration = Duration::from_millis(115);
 const ROUND: Duration = Duration::from_millis(200);
+const TIMED_LAUNCHES: usize = 5;
 /// A copy keeps every SM and most of the DRAM's bandwidth busy.
 const RISING: [&str; 2] = ["sm_active", "dram_bandwidth"];
 const LEAST_RISE: f64 = 0.25;
@@ -71,10 +72,10 @@ pub fn keep_busy(load: Load, effort: Effort) -> Attempt {
     let client = load.sampler.then(Client::start).transpose()?;
     let gpu = Gpu::open()?;
     let mut gauge = load.gauge.then(open_gauge).transpose()?;
-    let work = Work::load(gpu)?;
-    let launch_ns = median(gpu.time_each(5, || work.stream_copy())?).unwrap_or(0.0);
-    let launches = (ROUND.as_nanos() as f64 / launch_ns).clamp(1.0, 2_000.0) as usize;
     let mut sampler = client.map(|client| Sampler::enable(client, gpu, SamplerOptions::default())).transpose()?;
+    let work = Work::load(gpu)?;
+    let launch_ns = median(gpu.time_each(TIMED_LAUNCHES, || work.stream_copy())?).unwrap_or(0.0);
+    let launches = (ROUND.as_nanos() as f64 / launch_ns).clamp(1.0, 2_000.0) as usize;
     let mut batches = Vec::new();
     for _ in 0..load.rounds {
         let began = Instant::now();
@@ -87,7 +88,7 @@ pub fn keep_busy(load: Load, effort: Effort) -> Attempt {
     if let Some(sampler) = sampler {
         batches.extend(sampler.finish(effort)?);
         let samples: u64 = batches.iter().map(Batch::samples).sum();
-        observe!("samples_per_launch": samples as f64 / (load.rounds * launches) as f64);
+        observe!("samples_per_launch": samples as f64 / (TIMED_LAUNCHES + load.rounds * launches) as f64);
     }
     Ok(())
 }
@@ -135,6 +136,7 @@ pub fn check(lab: &mut Lab) -> Conclusion {
     let load = Load { rounds: lab.effort().pick(12, 4), sampler: false, gauge: false };
     let line = lab.task_line(&Task::KeepBusy(load));
     let (_, report) = lab.profile("nvml-under-load", "trace", &line)?;
+    require_mode(&report, "trace")?;
     let uuid = rest["uuid"].text();
     let device = report["devices"].list().iter().find(|device| device["uuid"] == uuid);
     let device = device.ok_or(format!("the report has no device {uuid}"))?;
@@ -146,20 +148,15 @@ pub fn check(lab: &mut Lab) -> Conclusion {
     let gpu = lab.machine.devices().first().cloned().unwrap_or_default();
     let mut problems = implausible(metrics, gpu["sm_clock_hz"].count() as f64);
     let mut lines = vec![format!("{uuid} is found, and its readings under load are plausible.")];
-    // Whether desktop and embedded chips after Hopper have GPM is not documented.
-    let must_have_gpm = matches!(compute_capability(&gpu).0, 9 | 10);
+    // A card that has GPM may still keep it from this user.
     for name in RISING {
-        match rest["readings"][0][name].as_f64().zip(metrics[name]["max"].as_f64()) {
-            Some((idle, busy)) => {
-                let change = format!("{name} is {:.0}% at rest and {:.0}% under load", 100.0 * idle, 100.0 * busy);
-                if busy - idle < LEAST_RISE { problems.push(change) } else { lines.push(change + ".") }
-            }
-            None if must_have_gpm => problems.push(format!("the GPM counter {name} did not come")),
-            None => {}
+        if let Some((idle, busy)) = rest["readings"][0][name].as_f64().zip(metrics[name]["max"].as_f64()) {
+            let change = format!("{name} is {:.0}% at rest and {:.0}% under load", 100.0 * idle, 100.0 * busy);
+            if busy - idle < LEAST_RISE { problems.push(change) } else { lines.push(change + ".") }
         }
     }
     let lacks = lacking(metrics);
-    lines.extend((!lacks.is_empty()).then(|| format!("This card lacks {}.", lacks.join(", "))));
+    lines.extend((!lacks.is_empty()).then(|| format!("NVML gives this user no {}.", lacks.join(", "))));
     let facts = json!({"uuid": uuid, "lacks": lacks, "at_rest": rest["readings"][0], "under_load": metrics});
     if problems.is_empty() { found(lines.join("\n"), facts) } else { Ok(Answer::Wrong(problems.join("; "), facts)) }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::{Map, Value, json};
 use workloads::{Gpu, GpuError, Known, Model};
 
-use super::{Conclusion, found, median};
+use super::{Conclusion, found, median, require_mode};
 use crate::runner::Lenient;
 use crate::selftest::Lab;
 use crate::task::{Attempt, Effort, Task, observe};
@@ -44,16 +44,18 @@ pub fn measure(lab: &mut Lab) -> Conclusion {
     let (repeats, line) = (lab.effort().pick(5, 2), lab.task_line(&Task::Pace));
     let mut rounds = vec![MODES.map(|_| Value::Null); repeats];
     let mut ran = MODES.map(|_| Value::Null);
+    let mut refusals = MODES.map(|_| None);
     for (repeat, round) in rounds.iter_mut().enumerate() {
         // Each round starts with another mode, so that a GPU which warms up favours none.
         for index in (0..MODES.len()).map(|step| (step + repeat) % MODES.len()) {
             let name = format!("overhead-{}-{}", MODES[index], repeat + 1);
             if index == 0 {
                 round[index] = lab.run(&name, &Task::Pace).completed()?.clone();
-            } else {
+            } else if refusals[index].is_none() {
                 let profiled = lab.profile(&name, MODES[index], &line);
                 lab.discard_capture(&name, false);
                 let (observed, report) = profiled?;
+                refusals[index] = require_mode(&report, MODES[index]).err();
                 (round[index], ran[index]) =
                     (observed, json!({"ran": report["source"]["modes"], "loss": report["loss"]}));
             }
@@ -62,8 +64,12 @@ pub fn measure(lab: &mut Lab) -> Conclusion {
     let mut text = format!("Slowdown in percent, as the median and range of {repeats} interleaved rounds.");
     let mut facts = Map::new();
     for (index, mut fact) in ran.into_iter().enumerate().skip(1) {
+        if let Some(refusal) = &refusals[index] {
+            text += &format!("\n{refusal}");
+            continue;
+        }
         let ran: Vec<_> = fact["ran"].list().iter().map(Value::text).collect();
-        text += &format!("\n{} (ran {}):", MODES[index], if ran.is_empty() { "nothing".into() } else { ran.join("+") });
+        text += &format!("\n{} (ran {}):", MODES[index], ran.join("+"));
         for workload in WORKLOADS {
             let all: Vec<_> = rounds.iter().filter_map(|round| slowdown(&round[index], &round[0], workload)).collect();
             let (least, most) = all.iter().fold((f64::MAX, f64::MIN), |(a, b), &one| (a.min(one), b.max(one)));
@@ -74,5 +80,9 @@ pub fn measure(lab: &mut Lab) -> Conclusion {
         text.pop();
         facts.insert(MODES[index].into(), fact);
     }
-    found(text, facts.into())
+    if facts.is_empty() {
+        Err(refusals.into_iter().flatten().collect::<Vec<_>>().join("\n"))
+    } else {
+        found(text, facts.into())
+    }
 }

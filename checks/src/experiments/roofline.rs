@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use workloads::{Gpu, Work};
 
-use super::{Answer, Conclusion, found, kernel_of, notes_of, without_sass};
+use super::{Answer, Conclusion, found, kernel_of, notes_of, require_mode, without_sass};
 use crate::runner::Lenient;
 use crate::selftest::Lab;
 use crate::task::{Attempt, Task};
@@ -100,6 +100,7 @@ pub fn check(lab: &mut Lab) -> Conclusion {
     if !report["source"]["modes"].list().contains(&json!("sample")) {
         (_, report) = lab.profile("work-sample", "sample", &line)?;
     }
+    require_mode(&report, "sample")?;
     let (mut sentences, mut facts) = (Vec::new(), Map::new());
     for case in &CASES {
         let (sentence, fact) = case.compare(&report).unwrap_or_else(|problem| (problem, Value::Null));

@@ -10,11 +10,14 @@ use serde_json::Value;
 
 use super::Plan;
 use crate::Machine;
+use crate::experiments::Kind;
 use crate::runner::{Run, read_report};
 use crate::task::{Effort, Task};
 
 /// Leaves time to start the driver before and to pack the archive after, within ten minutes.
 const BUDGET: Duration = Duration::from_secs(510);
+/// No question's child works for more than 15 s, and some are expected to hang.
+const QUESTION_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Lab<'a> {
     pub machine: &'a Machine,
@@ -24,11 +27,26 @@ pub struct Lab<'a> {
     pub(super) runs: BTreeMap<String, Run>,
     /// The names of the runs that the current experiment has asked for.
     pub(super) used: Vec<String>,
+    child_limit: Duration,
 }
 
 impl<'a> Lab<'a> {
     pub(super) fn new(machine: &'a Machine, plan: &'a Plan, evidence: &'a Path) -> Self {
-        Self { machine, plan, evidence, began: Instant::now(), runs: BTreeMap::new(), used: Vec::new() }
+        Self {
+            machine,
+            plan,
+            evidence,
+            began: Instant::now(),
+            runs: BTreeMap::new(),
+            used: Vec::new(),
+            child_limit: plan.time_limit,
+        }
+    }
+
+    pub(super) fn begin(&mut self, kind: Kind) {
+        self.used.clear();
+        let limit = self.plan.time_limit;
+        self.child_limit = if kind == Kind::Question { limit.min(QUESTION_LIMIT) } else { limit };
     }
 
     pub(super) fn must_stop(&self) -> bool {
@@ -58,9 +76,12 @@ impl<'a> Lab<'a> {
     }
 
     /// A name that has been used before gives the earlier run.
-    pub fn run_command(&mut self, name: &str, command: Command) -> Run {
+    pub fn run_command(&mut self, name: &str, mut command: Command) -> Run {
+        // The driver starts every visible GPU, which can take seconds for each.
+        let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or("0".into());
+        command.env("CUDA_VISIBLE_DEVICES", visible.split(',').next().unwrap_or_default());
         self.used.push(name.into());
-        let limit = self.plan.time_limit.min(BUDGET.saturating_sub(self.began.elapsed()));
+        let limit = self.child_limit.min(BUDGET.saturating_sub(self.began.elapsed()));
         let log = self.evidence.join(format!("logs/{name}.log"));
         self.runs.entry(name.into()).or_insert_with(|| self.machine.runner.run(command, limit, &log)).clone()
     }

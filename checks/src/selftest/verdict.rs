@@ -38,7 +38,7 @@ pub struct Finding {
 impl Finding {
     pub fn conduct(experiment: &Experiment, lab: &mut Lab) -> Self {
         let &Experiment { id, kind, title, conduct } = experiment;
-        lab.used.clear();
+        lab.begin(kind);
         // What an experiment concludes from children that were cut short is not to be trusted.
         let conclusion = (!lab.must_stop()).then(|| conduct(lab)).filter(|_| !lab.must_stop());
         let (right, wrong) = if kind == Kind::Check {
