@@ -41,16 +41,18 @@ def test_a_replay_gives_nsight_computes_figures(pping, path):
 
     listing = disassemble(nvidia_tool("nvdisasm"), cubin)[recording.kernel]
     sampled = {pc: each for pc, each in recording.instructions.items() if each.samples}
-    assert sorted(row["pc"] for row in kernel["instructions"]) == sorted(sampled)
+    assert all(row["samples"] or row["blamed"] for row in kernel["instructions"] + kernel["lines"])
+    instructions = [row for row in kernel["instructions"] if row["samples"]]
+    assert sorted(row["pc"] for row in instructions) == sorted(sampled)
     by_line = defaultdict(Counter)
-    for row in kernel["instructions"]:
+    for row in instructions:
         recorded, listed = sampled[row["pc"]], listing[row["pc"]]
         stalls = without_twins(recorded.samples)
         assert (row["stalls"], row["samples"]) == (stalls, sum(stalls.values())), row
         assert opcode(row["sass"]) == opcode(recorded.sass), row
         assert (row["file"], row["line"]) == (listed.file, listed.line), row
         by_line[listed.file, listed.line].update(stalls)
-    lines = [((row["file"], row["line"]), row["samples"], row["stalls"]) for row in kernel["lines"]]
+    lines = [((row["file"], row["line"]), row["samples"], row["stalls"]) for row in kernel["lines"] if row["samples"]]
     assert sorted(lines) == sorted((line, stalls.total(), stalls) for line, stalls in by_line.items())
 
     # The lines above are nvdisasm's, which wins a dispute. They stand for Nsight Compute's only if disputes are rare.

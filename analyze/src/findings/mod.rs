@@ -52,6 +52,7 @@ pub(crate) fn find(report: &Report, thresholds: &Thresholds) -> Vec<Finding> {
         let bounds = limits::find(&subject).into_iter().flatten();
         let rest = |share: f64| if explained > 0.0 { (share - explained).clamp(0.0, explained) } else { share };
         drafts.extend(bounds.map(|draft| Draft { share: draft.share.map(rest), ..draft }));
+        drafts.retain(|draft| explained == 0.0 || draft.share != Some(0.0));
         findings.extend(drafts.into_iter().map(|draft| draft.finish(kernel, kernel_share)));
     }
     findings.sort_by(|a, b| b.at_stake_share.unwrap_or(-1.0).total_cmp(&a.at_stake_share.unwrap_or(-1.0)));
