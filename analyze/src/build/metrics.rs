@@ -19,8 +19,9 @@ pub fn fill(devices: &mut Devices, inputs: &[Input]) {
     for device in devices.rows.iter_mut().filter(|device| tallies.keys().any(|(index, _)| *index == device.index)) {
         let level = |metric, per_unit: u64| {
             let tally = tallies.get(&(device.index, metric)).filter(|tally| tally.count > 0)?;
-            let [sum, min, max] = [tally.sum, tally.min, tally.max].map(|stored| stored as f64 / per_unit as f64);
-            Some(Level { mean: sum / tally.count as f64, min, max, readings: tally.count })
+            let stored = [tally.sum as f64 / tally.count as f64, tally.min as f64, tally.max as f64];
+            let [mean, min, max] = stored.map(|value| value / per_unit as f64);
+            Some(Level { mean, min, max, readings: tally.count })
         };
         device.metrics =
             Some(Metric::ALL.iter().map(|&(metric, name, per_unit)| (name, level(metric, per_unit))).collect());
