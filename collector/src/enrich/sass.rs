@@ -28,7 +28,7 @@ pub fn work(queue: &Receiver<(SassJob, Ticket)>, catalog: &SharedCatalog, store:
             catalog.lock().note(
                 capture::ProcessId::NONE,
                 crate::now(),
-                format!("some instructions have no SASS text; their offsets and lines are not affected: {cause}"),
+                format!("some kernels have no SASS text, blame or roofline; their offsets and lines are not affected: {cause}"),
             );
         }
     }
