@@ -6,10 +6,10 @@ use capture::Metric;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter, TemperatureSensor};
 use nvml_wrapper::enums::gpm::GpmMetricId;
-use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
+use nvml_wrapper::gpm::GpmSample;
 use nvml_wrapper::{Device, Nvml};
 
-use crate::nvlink;
+use crate::{gpm, nvlink};
 
 const MEGA: u64 = 1_000_000;
 const PERCENT: f64 = Metric::WHOLE as f64 / 100.0;
@@ -94,12 +94,9 @@ impl<'nvml> Gauge<'nvml> {
         };
         if let Some(earlier) = &self.earlier {
             if let Some((first, second)) = earlier.gpm.as_ref().zip(now.gpm.as_ref()) {
-                let results =
-                    gpm_metrics_get(device.nvml(), first, second, &GPM.map(|(_, id, _)| id)).unwrap_or_default();
-                let read = GPM
-                    .iter()
-                    .zip(results)
-                    .filter_map(|(&(metric, _, unit), result)| Some((metric, result.ok()?.value * unit)));
+                let results = gpm::between(first, second, GPM.map(|(_, id, _)| id.as_c()));
+                let read =
+                    GPM.iter().zip(results).filter_map(|(&(metric, _, unit), value)| Some((metric, value? * unit)));
                 values.extend(
                     read.filter(|(_, value)| value.is_finite() && *value >= 0.0)
                         .map(|(metric, value)| (metric, value.round() as u64)),

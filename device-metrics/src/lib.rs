@@ -3,6 +3,7 @@
 //! Each metric fails alone, and is then left out. All describe the whole device, not a process.
 
 mod gauge;
+mod gpm;
 mod nvlink;
 
 use std::path::Path;

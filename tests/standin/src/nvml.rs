@@ -15,6 +15,7 @@ const NOT_SUPPORTED: Refusal = Refusal(3);
 const NOT_FOUND: Refusal = Refusal(6);
 const DRIVER_NOT_LOADED: Refusal = Refusal(9);
 const VERSION_MISMATCH: Refusal = Refusal(25);
+const GPM_ENTRIES: usize = 477;
 const NVLINK_LINKS: f64 = 18.0;
 const MEBIBYTE: f64 = (1 << 20) as f64;
 
@@ -209,6 +210,9 @@ nvml! {
             return Err(INVALID_ARGUMENT);
         }
         let (readings, metrics) = (&profile().nvml, request.at(1).cast::<GpmMetric>());
+        // The harshest reading: NVML may use the whole array that its own header declares.
+        let unused = GpmMetric { id: 0, result: 0, value: 0.0, names: [0; 3] };
+        (count as usize..GPM_ENTRIES).for_each(|index| metrics.at(index).offer(unused));
         (0..count as usize).try_for_each(|index| {
             let id = metrics.at(index).get()?.id;
             let value = match id {
