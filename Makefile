@@ -17,8 +17,9 @@ endif
 build:
 	cargo build --locked --release
 
-demo: build
-	$(PPING) demo
+# Without nvdisasm the demo would show no SASS, blame or roofline.
+demo: build .tools/demo/installed
+	VIRTUAL_ENV=$(abspath .tools/demo) $(PPING) demo
 
 test: lint build fixtures
 	cargo test --locked --workspace --exclude pping-cupti
@@ -58,6 +59,11 @@ clean:
 $(VENV)/installed: tests/requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) -r $<
+	touch $@
+
+.tools/demo/installed: tests/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check $$(grep '^nvidia-cuda-nvdisasm=' $<)
 	touch $@
 
 .tools/cupti/installed: tests/cupti-releases.txt | $(VENV)/installed
