@@ -9,19 +9,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The engine on {{ $labels.instance }} has made no progress for {{ $value | humanizeDuration }}."
-          description: Run `pping report` on its capture. The first finding says which rank holds it up, and where.
+          description: Run `pping report` on its capture. The first finding shows which rank blocks the engine, and in which code.
       - alert: EngineStepTakesMinutes
         expr: pping_stuck_step_seconds{cause=~"compilation|long_step"} > 120
         labels: {severity: warning}
         annotations:
           summary: "A step on {{ $labels.instance }} has run for {{ $value | humanizeDuration }} ({{ $labels.cause }})."
-          description: It is compiling or still launching work, so it may end by itself. Its requests are waiting.
+          description: The step is compiling or still launching work, so it may still finish. Its requests are waiting.
       - alert: GpuThrottled
         expr: pping_gpu_throttled_by_heat_ratio > 0.5 or pping_gpu_throttled_by_hardware_ratio > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Heat or the hardware holds back the clock of GPU {{ $labels.gpu }} on {{ $labels.instance }}."
+          summary: "Heat or a hardware slowdown throttles the clock of GPU {{ $labels.gpu }} on {{ $labels.instance }}."
           description: Check its cooling and its power supply. One slow GPU slows all ranks of its engine.
 
   - name: pping-profiler
@@ -32,14 +32,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The collector on {{ $labels.instance }} does not answer."
-          description: The engine goes on without it, but nothing is recorded and no hang is noticed.
+          description: The engine keeps running, but nothing is recorded and hangs are not detected.
       - alert: PpingMetricsStale
         expr: time() - pping_updated_timestamp_seconds > 300
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The figures from {{ $labels.instance }} are no longer updated."
-          description: The collector cannot read its capture. Its log says why.
+          description: The collector cannot read its capture. Its log shows why.
       - alert: PpingLosesRecords
         expr: sum without (resumed) (rate(pping_lost_total{kind=~"records|steps|samples"}[5m])) > 0
         for: 15m
@@ -54,5 +54,5 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The profiler holds the engine on {{ $labels.instance }} for {{ $value | humanizePercentage }} of its time."
-          description: Time graphs as wholes with `pping ctl graphs whole`, or record less.
+          summary: "The profiler blocks the engine on {{ $labels.instance }} for {{ $value | humanizePercentage }} of its time."
+          description: Time whole graphs with `pping ctl graphs whole`, or record less.

@@ -27,7 +27,7 @@ pub fn parse_repeats(text: &str) -> Result<Repeats, &'static str> {
         "repeat" => Ok(Repeats(None)),
         other => {
             let count = other.strip_prefix("repeat:").and_then(|count| count.parse().ok()).filter(|&count| count > 0);
-            count.map(|count| Repeats(Some(count))).ok_or("use stop, repeat, or repeat:N with N from 1 up")
+            count.map(|count| Repeats(Some(count))).ok_or("use stop, repeat, or repeat:N with N of 1 or more")
         }
     }
 }

@@ -91,12 +91,15 @@ pub fn simulation(profile: &Path) -> Result<Vec<(&'static str, OsString)>> {
     match check_profile(&folder, profile)? {
         Ok(unknown_keys) if unknown_keys.is_empty() => {}
         Ok(unknown_keys) => {
-            output::say(&format!("{}: these keys mean nothing to the stand-in: {unknown_keys}", profile.display()))
+            output::say(&format!("{}: the stand-in driver does not know these keys: {unknown_keys}", profile.display()))
         }
         Err(problem) => return Err(unreadable(problem)),
     }
     if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b":;".contains(byte)) {
-        bail!("{} cannot go on LD_LIBRARY_PATH. Set PPING_RUNTIME_DIR to a path without : or ;", folder.display());
+        bail!(
+            "{} cannot be added to LD_LIBRARY_PATH. Set PPING_RUNTIME_DIR to a path without : or ;",
+            folder.display()
+        );
     }
     let mut search_path = folder.clone().into_os_string();
     if let Some(rest) = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {

@@ -14,7 +14,8 @@ use crate::recording::{Variables, read_rules};
 
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Captures, other profilers' traces, or folders of traces; several, from ranks or hosts, are merged
+    /// Captures, traces from other profilers, or folders of traces. Several inputs, such as one per rank or host, are
+    /// merged
     #[arg(required = true, value_name = "INPUT")]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -23,13 +24,13 @@ pub struct Inputs {
 
 #[derive(clap::Args)]
 pub struct Reading {
-    /// Your own rules for kernel names and call sites, in TOML [env: PPING_RULES]
+    /// A TOML file with custom rules for kernel names and call sites [env: PPING_RULES]
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
-    /// Your own thresholds for findings, in TOML; `pping thresholds` lists them [env: PPING_THRESHOLDS]
+    /// A TOML file with custom thresholds for findings; `pping thresholds` lists them [env: PPING_THRESHOLDS]
     #[arg(long, value_name = "FILE")]
     thresholds: Option<PathBuf>,
-    /// Read what is left of a truncated or damaged capture
+    /// Read the intact parts of a truncated or damaged capture
     #[arg(long)]
     salvage: bool,
     #[command(flatten)]

@@ -20,12 +20,12 @@ const MAX_TOKEN_FILE_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Listening {
-    /// The address of the dashboard, its API and /metrics: 127.0.0.1:8766, a port, or `off` [default: off, but
-    /// 127.0.0.1:8766 for serve and vllm] [env: PPING_LISTEN]
+    /// The address of the dashboard, its API and /metrics: 127.0.0.1:8766, a port, or `off` [default: 127.0.0.1:8766
+    /// for serve and vllm, otherwise off] [env: PPING_LISTEN]
     #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
     listen: Option<Listen>,
-    /// A file with the token that requests must bring; needed on any address but loopback [env: PPING_TOKEN_FILE, or
-    /// the token itself in PPING_TOKEN]
+    /// A file with the token that HTTP requests must include; required for any address other than loopback [env:
+    /// PPING_TOKEN_FILE, or the token itself in PPING_TOKEN]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 }
@@ -80,7 +80,7 @@ impl Wanted {
             (None, Some(value)) if !value.is_empty() => ("PPING_TOKEN".into(), value.into_encoded_bytes()),
             (None, _) => return Ok(None),
         };
-        Token::new(&String::from_utf8_lossy(&bytes)).map(Some).map_err(|cure| anyhow!("{place}: {cure}"))
+        Token::new(&String::from_utf8_lossy(&bytes)).map(Some).map_err(|fix| anyhow!("{place}: {fix}"))
     }
 
     /// For a capture that is being written. Nothing here stops collection.

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// Which line of your code is the GPU waiting on, and why? An always-on profiler for CUDA programs.
+/// An always-on profiler for CUDA programs. It shows which line of your code the GPU is waiting on, and why.
 #[derive(Parser)]
 #[command(name = "pping", version)]
 #[command(after_help = "Examples:\n  pping demo\n  pping run -o capture -- python serve.py\n  \
@@ -53,7 +53,7 @@ enum Command {
     /// Print the JSON Schema of `pping report --json`
     #[command(after_help = "Example:\n  pping schema > report.schema.json")]
     Schema,
-    /// Print the thresholds of the findings, as a file to edit and give to --thresholds
+    /// Print the thresholds of the findings, as a file to edit and pass to --thresholds
     #[command(after_help = "Example:\n  pping thresholds > thresholds.toml\n  \
                             pping report capture --thresholds thresholds.toml")]
     Thresholds,

@@ -15,43 +15,45 @@ use crate::capture_ranges::{Repeats, StepList, parse_repeats, parse_steps, parse
 use crate::{output, view};
 
 /// The longest wait for SASS and host symbols after a command has ended by itself.
-const FINISH_PATIENCE: Duration = Duration::from_secs(120);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(120);
 /// The longest wait for anything from the signal to stop. The rest of ten seconds is for writing the capture's end:
 /// `docker stop` kills after that time.
-pub const STOP_PATIENCE: Duration = Duration::from_secs(5);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// However long the engine took to end, the work that its last records bring gets this.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Recording {
-    /// The capture's directory [default: a new pping-DATE-TIME] [env: PPING_OUTPUT]
+    /// The directory for the capture [default: a new pping-DATE-TIME] [env: PPING_OUTPUT]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Where the collector listens [env: PPING_SOCKET]
+    /// The path of the collector's socket [env: PPING_SOCKET]
     #[arg(long, value_name = "PATH")]
     pub socket: Option<PathBuf>,
-    /// How long single events are kept [default: 2h] [env: PPING_RETAIN]
+    /// How long individual events, such as kernel launches, are kept [default: 2h] [env: PPING_RETAIN]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     retain: Option<Duration>,
     /// How long summaries are kept [default: 7d] [env: PPING_RETAIN_SUMMARY]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     retain_summary: Option<Duration>,
-    /// A bound on the whole capture [default: 4G] [env: PPING_MAX_SIZE]
+    /// The maximum size of the capture on disk [default: 4G] [env: PPING_MAX_SIZE]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
-    /// Keep only what is launched between cudaProfilerStart and Stop, or between `pping ctl start` and `stop` [default: none] [env: PPING_CAPTURE_RANGE]
+    /// Record only the work launched between cudaProfilerStart and cudaProfilerStop (cudaProfilerApi), or between
+    /// `pping ctl start` and `pping ctl stop` (manual) [default: none] [env: PPING_CAPTURE_RANGE]
     #[arg(long, value_name = "none|cudaProfilerApi|manual", value_parser = parse_trigger)]
     capture_range: Option<Trigger>,
-    /// How many such ranges are kept; the program always runs on [default: repeat] [env: PPING_CAPTURE_RANGE_END]
+    /// How many capture ranges to record: stop (one), repeat (all) or repeat:N. The program keeps running in every case
+    /// [default: repeat] [env: PPING_CAPTURE_RANGE_END]
     #[arg(long, value_name = "stop|repeat|repeat:N", value_parser = parse_repeats)]
     capture_range_end: Option<Repeats>,
-    /// Keep only these steps, counted from 1: 10-20,30-40,66,100- [env: PPING_STEPS, PROFILE_START_STOP]
+    /// Record only these steps, counted from 1: 10-20,30-40,66,100- [env: PPING_STEPS, PROFILE_START_STOP]
     #[arg(long, value_name = "LIST", value_parser = parse_steps)]
     steps: Option<StepList>,
-    /// Your own rules for kernel names and call sites, in TOML [env: PPING_RULES]
+    /// A TOML file with custom rules for kernel names and call sites [env: PPING_RULES]
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
-    /// Your own thresholds for findings, in TOML; read again when it changes [env: PPING_THRESHOLDS]
+    /// A TOML file with custom thresholds for findings; it is reloaded when it changes [env: PPING_THRESHOLDS]
     #[arg(long, value_name = "FILE")]
     thresholds: Option<PathBuf>,
 }
@@ -71,7 +73,7 @@ impl Variables {
         let value = Self::path(name)?;
         let value = value.to_string_lossy();
         let shown = capture::secrets::clean_location(&value);
-        parse(&value).map_err(|cure| self.complaints.push(format!("{name}={shown:?} cannot be used: {cure}"))).ok()
+        parse(&value).map_err(|fix| self.complaints.push(format!("{name}={shown:?} cannot be used: {fix}"))).ok()
     }
 }
 
@@ -148,7 +150,7 @@ pub fn read_rules(path: &Path) -> Result<Rules> {
 /// Until when SASS and host symbols are waited for. `signalled` is when the signal to stop came, if one did.
 pub fn finish_deadline(signalled: Option<Instant>) -> Instant {
     let now = Instant::now();
-    signalled.map_or(now + FINISH_PATIENCE, |at| (at + STOP_PATIENCE).max(now + LEAST_PATIENCE))
+    signalled.map_or(now + FINISH_TIMEOUT, |at| (at + STOP_TIMEOUT).max(now + LEAST_TIMEOUT))
 }
 
 /// Completes the capture and prints its summary on standard error. `is_interrupted` cuts the wait for symbols short.
@@ -160,7 +162,8 @@ pub fn complete(
 ) -> Result<()> {
     let (spinner, deadline) = (output::spinner("completing the capture"), finish_deadline(signalled));
     let report = collector.finish(|left| {
-        spinner.set_message(format!("listing SASS and naming host frames: {left} to go (Ctrl-C skips them)"));
+        spinner
+            .set_message(format!("disassembling cubins and resolving host symbols: {left} left (Ctrl-C skips this)"));
         !is_interrupted() && Instant::now() < deadline
     });
     drop(spinner);

@@ -20,7 +20,7 @@ pub fn find() -> Result<PathBuf> {
         }
     }
     Err(anyhow!(
-        "there is no directory for the library and the socket ({}). Set PPING_RUNTIME_DIR to one of your own",
+        "there is no directory for the library and the socket ({}). Set PPING_RUNTIME_DIR to a directory that you own",
         problems.join("; ")
     ))
 }

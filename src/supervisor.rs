@@ -11,7 +11,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 /// How long the witness gets to die of a signal that was sent to all of us.
-const WITNESS_PATIENCE: Duration = Duration::from_millis(60);
+const WITNESS_TIMEOUT: Duration = Duration::from_millis(60);
 
 pub struct Supervisor {
     signals: SignalsInfo<WithRawSiginfo>,
@@ -59,7 +59,7 @@ impl Supervisor {
     }
 
     fn witness_died_of(&mut self, signal: i32) -> bool {
-        let deadline = Instant::now() + WITNESS_PATIENCE;
+        let deadline = Instant::now() + WITNESS_TIMEOUT;
         while let Some(Ok(outcome)) = self.witness.as_mut().map(Child::try_wait) {
             match outcome {
                 Some(status) => {

@@ -120,12 +120,12 @@ pub(crate) fn why_no_line(hash: Option<&str>, code: Option<&ModuleCode>, name: &
         Some(Ok(cubin)) => cubin,
         Some(Err(error)) => return format!("its cubin cannot be read: {error}"),
         None if hash.is_some() => return "its cubin is not in the capture".into(),
-        None => return "its cubin was not recorded, or CUPTI's hash fits several that are loaded".into(),
+        None => return "its cubin was not recorded, or CUPTI's hash matches several loaded cubins".into(),
     };
     match (cubin.function(name), cubin.line_table_problem()) {
         (None, _) => "its cubin has no function of this name".into(),
         (_, Some(problem)) => format!("its cubin's line table is damaged: {problem}"),
-        (Some(function), _) if pc >= function.size => "some samples lie past the end of its code".into(),
+        (Some(function), _) if pc >= function.size => "some samples have addresses past the end of its code".into(),
         _ if cubin.source_lines().is_empty() => {
             "its cubin has no line table. Compile with nvcc -lineinfo, or leave TRITON_DISABLE_LINE_INFO unset".into()
         }

@@ -147,8 +147,8 @@ impl Archivist {
     fn complain(&mut self, error: &CaptureError) {
         let cause = error.cause();
         let text = format!(
-            "the capture could not be written for a time: {cause}. The single events of that time are missing, \
-             and so are its totals until the collector has room again"
+            "the capture could not be written for a while: {cause}. The individual events of that period are \
+             missing, and its totals are missing until the collector has disk space again"
         );
         self.catalog.warn(text.clone());
         let is_own = |definition: &mut Definition| matches!(definition, Definition::Note(note) if note.text == text);
@@ -176,7 +176,8 @@ impl Archivist {
         self.writer.close_summary()?;
         self.writer.keep_spikes(u64::MAX);
         if let Err(error) = self.keep_within_bounds() {
-            self.catalog.warn(format!("the capture could not be cut to its bounds: {}", error.cause()));
+            self.catalog
+                .warn(format!("the capture could not be trimmed to its size and age limits: {}", error.cause()));
         }
         self.catalog.lock().update_session(|session| session.ended = Some(crate::now()));
         self.write_definitions()
@@ -192,14 +193,14 @@ impl Archivist {
                     false => (format!("it has reached --max-size ({limit})"), "Raise --max-size to keep more"),
                 };
                 format!(
-                    "size, not age, bounds this capture: {bound}. At this load it keeps single events for about {}, \
-                     not for the {} of --retain. Totals are kept. {fix}",
+                    "this capture is limited by size, not by age: {bound}. At this load it keeps individual \
+                     events for about {}, not for the {} of --retain. Totals are kept. {fix}",
                     age(kept),
                     age(retention.raw)
                 )
             }
             Notice::SlowStepNotCopied(cause) => format!(
-                "the single events around a slow step could not be copied, so they last only as long as the others: {cause}"
+                "the individual events around a slow step could not be copied, so they are kept only as long as other events: {cause}"
             ),
         });
     }
@@ -210,8 +211,8 @@ impl Archivist {
         self.writer.take_notices().into_iter().for_each(|notice| self.tell(notice));
         if !fits? {
             self.catalog.warn(match self.writer.is_limited_by_disk() {
-                true => "the disk is nearly full, so the capture keeps no single events. Free some space, or choose another disk with -o".into(),
-                false => "the capture is larger than --max-size even without single events, because its summary and the cubins in use are kept. Raise --max-size".into(),
+                true => "the disk is nearly full, so the capture keeps no individual events. Free some space, or choose another disk with -o".into(),
+                false => "the capture is larger than --max-size even without individual events, because its summary and the cubins in use are kept. Raise --max-size".into(),
             });
         }
         if let Some(time) = self.writer.forgotten_before() {

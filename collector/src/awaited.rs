@@ -41,7 +41,7 @@ impl Awaited {
             let (mut catalog, mut pid) = (services.catalog.lock(), 0);
             catalog.update_process(id, |process| (pid, process.outlived_collector) = (process.pid, false));
             let text = format!(
-                "process {pid} was running when a collector was stopped and did not connect to the next, so all that it did in between or since is missing"
+                "process {pid} was running when a collector was stopped and did not connect to the next collector, so all of its activity since then is missing"
             );
             catalog.note(id, crate::now(), text);
             services.batcher.count(id, Counter::UNCOUNTED_LOSSES, 1);

@@ -22,8 +22,8 @@ impl CaptureClock {
     pub fn warn_if_ahead(&self, catalog: &SharedCatalog) {
         if let ahead @ 1_000_000_000.. = clock::wall_lead().saturating_neg() {
             catalog.warn(format!(
-                "the capture ends {} after the system clock's time. Its clock goes on from its end, so later times of \
-                 day differ from the system's",
+                "the capture ends {} later than the current system time. The capture's clock continues from its \
+                 end, so later timestamps differ from the system clock",
                 analyze::units::duration(ahead.unsigned_abs())
             ));
         }

@@ -11,8 +11,8 @@ use capture::CaptureRange;
 use serde::{Deserialize, Serialize};
 use wire::Listener;
 
-const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
-const SERVER_PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Only the latest ranges are listed, so that the answer fits the socket's buffer and writing it never waits.
 const MOST_RANGES: usize = 100;
 
@@ -55,7 +55,7 @@ pub fn send(socket: &Path, order: Order) -> io::Result<Answer> {
     let mut stream = UnixStream::from(wire::dial(&control_socket(socket))?);
     wire::check_user(stream.as_fd()).map_err(io::Error::other)?;
     stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
     stream.write_all(&[order as u8])?;
     Ok(serde_json::from_reader(io::BufReader::new(stream))?)
 }
@@ -92,7 +92,7 @@ impl Control {
         for (mut stream, since) in std::mem::take(&mut self.waiting) {
             let mut word = [0];
             match stream.read(&mut word) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock && since.elapsed() < SERVER_PATIENCE => {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && since.elapsed() < SERVER_TIMEOUT => {
                     self.waiting.push((stream, since))
                 }
                 _ => {

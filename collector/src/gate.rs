@@ -219,7 +219,7 @@ impl Gate {
 
     pub fn start_by_hand(&mut self) -> Result<Part, String> {
         if let Some(Part(number)) = self.open_by_hand() {
-            return Err(format!("range {number} is open already; `pping ctl stop` closes it"));
+            return Err(format!("range {number} is already open; `pping ctl stop` closes it"));
         }
         let so_far = self.by_hand.len() + self.inherited.as_ref().map_or(0, |old| old.closed_by_hand);
         if self.plan.trigger == Trigger::Manual && !self.may_open(so_far as u32 + 1) {
@@ -232,7 +232,7 @@ impl Gate {
     }
 
     pub fn stop_by_hand(&mut self) -> Result<Part, String> {
-        let part = self.open_by_hand().ok_or("no range of `pping ctl start` is open")?;
+        let part = self.open_by_hand().ok_or("no range that was started by `pping ctl start` is open")?;
         let now = crate::now();
         self.by_hand.last_mut().into_iter().for_each(|(_, times)| *times = *times.start()..=now);
         self.close(part, now);
@@ -251,9 +251,9 @@ impl Gate {
             let cause = match std::mem::take(&mut self.plan).trigger {
                 Trigger::ProfilerApi => "the program never called cudaProfilerStart",
                 Trigger::Manual => "`pping ctl start` was never run",
-                Trigger::None => "the program marked none of the steps that --steps names",
+                Trigger::None => "the program marked none of the steps that --steps selects",
             };
-            self.catalog.warn(format!("nothing was kept, because no capture range was opened: {cause}"));
+            self.catalog.warn(format!("nothing was recorded, because no capture range was opened: {cause}"));
         }
     }
 }

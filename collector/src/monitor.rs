@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const ROUNDS_PER_ENERGY_READING: u64 = 2;
 const SONAME: &str = "libnvidia-ml.so.1";
 /// NVML can hang on a GPU that has fallen off the bus, which must not keep the capture from being completed.
-const FINISH_PATIENCE: Duration = Duration::from_secs(2);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
 enum Change {
     Watch { uuid: String, process: ProcessId, ordinal: u32, driver: Option<PathBuf> },
@@ -53,7 +53,7 @@ impl Monitor {
     /// The last readings. Even the shortest run has one of each device.
     pub fn finish(self) -> impl Iterator<Item = Reading> {
         drop(self.changes);
-        let (readings, deadline) = (self.readings, Instant::now() + FINISH_PATIENCE);
+        let (readings, deadline) = (self.readings, Instant::now() + FINISH_TIMEOUT);
         std::iter::from_fn(move || readings.recv_deadline(deadline).ok())
     }
 }

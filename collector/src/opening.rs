@@ -13,7 +13,7 @@ pub fn open_capture(config: &Config) -> Result<(Writer, Definitions, Option<Stri
             let place = damaged::set_aside(root, &label)?;
             let note = format!(
                 "the earlier capture cannot be continued, so it was moved to {} and a new one was started: {}. \
-                 `pping report --salvage` reads what is left of it. Remove it when you no longer need it",
+                 `pping report --salvage` reads its intact parts. Remove it when you no longer need it",
                 place.display(),
                 error.problem()
             );

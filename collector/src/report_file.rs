@@ -52,7 +52,7 @@ impl ReportFile {
     pub fn refresh(&mut self) -> Result<Report, QueryError> {
         match self.thresholds.as_mut().and_then(ThresholdsFile::reload) {
             Some(Ok(thresholds)) => self.options.thresholds = thresholds,
-            Some(Err(problem)) => self.catalog.warn(format!("the thresholds were left as they were: {problem}")),
+            Some(Err(problem)) => self.catalog.warn(format!("the thresholds were not changed: {problem}")),
             None => {}
         }
         self.hang_timeout_ns.store(self.options.thresholds.hang_timeout_ns(), Ordering::Relaxed);
@@ -69,7 +69,7 @@ impl ReportFile {
             let mut short = report.clone();
             short.keep_top(top);
             short.source.notes.push(format!(
-                "this file's lists are cut to {top} entries to fit --max-size; `pping report --json` gives all"
+                "this file's lists are cut to {top} entries to fit --max-size; `pping report --json` gives all entries"
             ));
             outcome = self.write(&short, if top > 5 { self.most_bytes } else { u64::MAX });
         }

@@ -44,7 +44,7 @@ pub enum CollectorError {
     Capture(#[from] CaptureError),
     #[error(transparent)]
     Query(#[from] analyze::query::QueryError),
-    #[error("cannot listen at {path}: {source}. Choose another place with --socket")]
+    #[error("cannot listen at {path}: {source}. Choose another path with --socket")]
     Socket { path: PathBuf, source: std::io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(#[from] std::io::Error),

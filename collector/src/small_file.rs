@@ -6,7 +6,7 @@ use std::path::Path;
 /// The error is to follow the file's name. A pipe is refused, since opening one could wait for ever.
 pub fn read_small_file(path: &Path, most_bytes: u64) -> Result<String, String> {
     if !path.metadata().map_err(|error| error.to_string())?.is_file() {
-        return Err("it is a folder, a pipe or a device. Give a regular file".into());
+        return Err("it is a folder, a pipe or a device. Pass a regular file".into());
     }
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -20,6 +20,6 @@ pub fn read_small_file(path: &Path, most_bytes: u64) -> Result<String, String> {
     }
     String::from_utf8(bytes).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
-        format!("line {line} is in another encoding. Save it as UTF-8")
+        format!("line {line} is not valid UTF-8. Save the file as UTF-8")
     })
 }

@@ -14,7 +14,7 @@ const NAME: &str = "libnvperf_host.so";
 
 #[derive(Debug, thiserror::Error)]
 pub enum NvperfError {
-    #[error("CUPTI samples through {NAME}, which is neither beside {cupti} nor on the loader's path")]
+    #[error("CUPTI samples through {NAME}, which is neither next to {cupti} nor on the library search path")]
     NotFound { cupti: PathBuf },
     #[error("CUPTI samples through {NAME}, which cannot be loaded from {path}: {cause}")]
     Unloadable { path: PathBuf, cause: String },
@@ -23,10 +23,10 @@ pub enum NvperfError {
 }
 
 impl NvperfError {
-    pub fn cure(&self) -> &'static str {
+    pub fn fix(&self) -> &'static str {
         match self {
             Self::Foreign { .. } => "Set PPING_CUPTI to the libcupti that belongs to the loaded copy",
-            _ => "Install CUPTI's package again, or set PPING_CUPTI to a libcupti that has this file beside it",
+            _ => "Install CUPTI's package again, or set PPING_CUPTI to a libcupti that has this file next to it",
         }
     }
 }

@@ -75,13 +75,13 @@ impl Credentials {
         } else if trial == SKIP || trial == self.pass() || self.may_sample() != Some(false) {
             return Ok(());
         }
-        let cure = CuptiError { call: "", code: CUPTI_ERROR_INSUFFICIENT_PRIVILEGES }.cause_and_cure();
-        let lack = if self.has_sys_admin() { "it only within a user namespace" } else { "no CAP_SYS_ADMIN" };
-        Err(format!("{cure} (RmProfilingAdminOnly is 1, and the process has {lack})"))
+        let fix = CuptiError { call: "", code: CUPTI_ERROR_INSUFFICIENT_PRIVILEGES }.cause_and_fix();
+        let lack = if self.has_sys_admin() { "CAP_SYS_ADMIN only within a user namespace" } else { "no CAP_SYS_ADMIN" };
+        Err(format!("{fix} (RmProfilingAdminOnly is 1, and the process has {lack})"))
     }
 }
 
-/// The error gives the cause and the cure.
+/// The error gives the cause and the fix.
 pub fn check(variable: impl Fn(&str) -> Option<OsString>) -> Result<(), String> {
     Credentials::read().check(&variable(TRIAL_VARIABLE).unwrap_or_default().to_string_lossy())
 }

@@ -52,30 +52,30 @@ impl Shortfall {
         notes.extend(lost(self.lost_records, self.lost_samples));
         if self.lost_records > 0 {
             notes.push(
-                "records were dropped, so counts and totals may be too low. Keep a collector running, with a core to spare"
+                "records were dropped, so counts and totals may be too low. Keep a collector running, and leave a CPU core free for it"
                     .into(),
             );
         }
         if definitions.sessions.values().rev().skip(1).any(|session| session.ended.is_none()) {
-            notes.push("a collector was killed, so up to two seconds before its end are missing".into());
+            notes.push("a collector was killed, so up to the last two seconds are missing".into());
         }
         let has_traced_kernels = self.kernels > 0 && definitions.processes.values().all(|process| process.traced);
         if let absent @ 1.. = self.launches.saturating_sub(self.kernels_outside_graphs)
             && has_traced_kernels
         {
             notes.push(format!(
-                "{absent} launches have no GPU record: the engine still runs or was killed, records were lost, or another \
-                 CUPTI client took tracing over"
+                "{absent} launches have no GPU record: the engine is still running or was killed, records were \
+                 lost, or another CUPTI client took over tracing"
             ));
         }
         if let replays @ 1.. = self.whole_graphs {
             notes.push(format!(
-                "{replays} graph replays were timed as wholes, so their kernels have no single events and are left out. \
-                 `pping report` has estimates for them, and --graphs nodes records them"
+                "{replays} graph replays were timed as a whole, so their kernels have no individual events and \
+                 are excluded. `pping report` has estimates for them, and --graphs nodes records them"
             ));
         }
         if let untimed @ 1.. = self.untimed {
-            notes.push(format!("{untimed} kernels and copies have no valid time, so times leave them out"));
+            notes.push(format!("{untimed} kernels and copies have no valid time, so times exclude them"));
         }
         notes
     }

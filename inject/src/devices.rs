@@ -61,7 +61,7 @@ fn ask(profiler: &Profiler, context: CUcontext) -> u32 {
     // SAFETY: the context came with a callback and is in use, and the pointer is to a live local.
     let outcome = unsafe { profiler.cupti.call.cuptiGetDeviceId(context, &mut device) };
     if let (Err(error), false) = (outcome, context.is_null()) {
-        profiler.sender.note(&format!("a context's GPU is unknown, and is taken to be GPU 0: {}", error.explain()));
+        profiler.sender.note(&format!("a context's GPU is unknown, and is assumed to be GPU 0: {}", error.explain()));
     }
     outcome.map_or(0, |()| device)
 }

@@ -125,8 +125,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// For locks that are held across CUPTI calls, where waiting for good could deadlock with CUPTI's own locks.
-pub fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
-    let deadline = Instant::now() + patience;
+pub fn lock_within<T>(mutex: &Mutex<T>, timeout: Duration) -> Option<MutexGuard<'_, T>> {
+    let deadline = Instant::now() + timeout;
     loop {
         match mutex.try_lock() {
             Ok(guard) => return Some(guard),

@@ -29,7 +29,7 @@ impl Link {
             return Ok(());
         }
         self.socket.close();
-        let memory = self.memory.get().ok_or("the program closed our descriptors")?;
+        let memory = self.memory.get().ok_or("the program closed the profiler's file descriptors")?;
         let mut cause = None;
         for path in sockets {
             match wire::connect(path, memory) {

@@ -145,7 +145,7 @@ pub struct BulkLane {
 }
 
 impl BulkLane {
-    const PATIENCE: Duration = Duration::from_millis(400);
+    const TIMEOUT: Duration = Duration::from_millis(400);
 
     pub fn new(priority: Priority) -> Self {
         Self { lane: Lane::new(priority), stalled_at: None }
@@ -162,7 +162,7 @@ impl BulkLane {
         if self.stalled_at == Some(memory.reader_progress()) {
             return false;
         }
-        let deadline = Instant::now() + Self::PATIENCE;
+        let deadline = Instant::now() + Self::TIMEOUT;
         while Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
             if self.lane.push(memory, record) {

@@ -72,7 +72,7 @@ pub fn start() -> Option<&'static Session> {
     }
     let made = SharedMemory::create();
     let (memory, descriptor) =
-        made.map_err(|error| host::say(&format!("not profiling: shared memory cannot be made: {error}"))).ok()?;
+        made.map_err(|error| host::say(&format!("not profiling: shared memory cannot be created: {error}"))).ok()?;
     let session = Box::new(Session {
         settings: Settings::from_environment(),
         sender: RecordSender::new(memory),

@@ -60,5 +60,5 @@ impl Settings {
 fn read<T>(name: &str, parse: impl Fn(&str) -> Result<T, &'static str>, complaints: &mut Vec<String>) -> Option<T> {
     let value = variable(name)?;
     let value = value.to_string_lossy();
-    parse(&value).map_err(|cure| complaints.push(format!("{name}={value:?} is ignored: {cure}"))).ok()
+    parse(&value).map_err(|fix| complaints.push(format!("{name}={value:?} is ignored: {fix}"))).ok()
 }

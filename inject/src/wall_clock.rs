@@ -33,8 +33,8 @@ impl WallClock {
         if wall_lead.abs_diff(known) > NOTABLE_STEP_NS {
             let seconds = (wall_lead as f64 - known as f64) / 1e9;
             sender.note(&format!(
-                "the system clock was stepped by {seconds:+.0} s. The capture's clock went on without that step, so \
-                 durations are right, and later times of day differ from the system's"
+                "the system clock was stepped by {seconds:+.0} s. The capture's clock ignored that step, so \
+                 durations are correct, and later timestamps differ from the system clock"
             ));
         }
         self.checked_at.store(began, Relaxed);

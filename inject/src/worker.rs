@@ -19,7 +19,7 @@ use crate::tracing::Reason;
 const TICK: Duration = Duration::from_millis(100);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(300);
 /// The longest that the program's exit is held up, should CUPTI hang.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -85,7 +85,7 @@ impl Worker {
             return;
         }
         self.changed.notify_all();
-        drop(self.changed.wait_timeout_while(state, EXIT_PATIENCE, |state| state.is_running && !state.has_finished));
+        drop(self.changed.wait_timeout_while(state, EXIT_TIMEOUT, |state| state.is_running && !state.has_finished));
     }
 
     fn run(&self, session: &'static Session) {

@@ -3,9 +3,9 @@
     with pping_cupti.step(decode_tokens=32, requests=32), pping_cupti.range("forward"):
         model(batch)
 
-`name_modules(model)` tells reports the names of a torch model's layers, where they are not found without it.
+`name_modules(model)` gives reports the names of a torch model's layers, if pping does not find them by itself.
 
-All three do nothing unless the program runs under `pping run` or `pping vllm`, and none raises.
+All three do nothing unless the program runs under `pping run` or `pping vllm`, and none raises an exception.
 """
 
 from pping_cupti._marks import range, step

@@ -6,7 +6,7 @@ from pping_cupti import _library
 class step:
     """One scheduler step. A kernel belongs to the step that launched it, however late it runs.
 
-    Steps do not nest: one that begins ends the one before.
+    Steps do not nest: starting a step ends the previous step.
     """
 
     __slots__ = ("_counts",)

@@ -18,16 +18,15 @@ use crate::recording::{self, Recording, Variables};
 use crate::{embedded, output, runtime_dir, supervisor};
 
 /// How long the collector of a vLLM that was just restarted gets to let go of the capture.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// The library finds a new collector within this time.
 const RECONNECTION: Duration = Duration::from_secs(2);
 
-/// Collect from any program that was started with CUDA_INJECTION64_PATH
+/// Record every program that is started with CUDA_INJECTION64_PATH set to the profiler's library
 #[derive(clap::Args)]
 #[command(
-    after_help = "A directory that holds a capture is continued. SIGINT or SIGTERM completes it.\n\nExample:\n  \
-                        pping collect -o capture &\n  \
-                        CUDA_INJECTION64_PATH=$(pping lib-path) NVTX_INJECTION64_PATH=$(pping lib-path) python serve.py"
+    after_help = "If the directory already contains a capture, recording continues in it. SIGINT (Ctrl-C) or SIGTERM completes the capture.\n\n\
+                        Example:\n  pping collect -o capture &\n  CUDA_INJECTION64_PATH=$(pping lib-path) NVTX_INJECTION64_PATH=$(pping lib-path) python serve.py"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -64,8 +63,8 @@ struct Service {
 }
 
 impl Service {
-    /// Waits up to `lock_patience` for another collector to leave the capture.
-    fn start(config: Config, dashboard: Wanted, lock_patience: Duration) -> Result<Self> {
+    /// Waits up to `lock_timeout` for another collector to leave the capture.
+    fn start(config: Config, dashboard: Wanted, lock_timeout: Duration) -> Result<Self> {
         let hang_up = Some(SIGHUP).filter(|&signal| !supervisor::is_ignored(signal));
         let signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
         supervisor::raise_descriptor_limit();
@@ -74,7 +73,7 @@ impl Service {
         let collector = loop {
             // Each attempt waits a little for the lock itself.
             match Collector::start(config.clone()) {
-                Err(CollectorError::Capture(CaptureError::InUse { .. })) if began.elapsed() < lock_patience => {}
+                Err(CollectorError::Capture(CaptureError::InUse { .. })) if began.elapsed() < lock_timeout => {}
                 started => break started?,
             }
         };
@@ -103,7 +102,7 @@ fn collect_alone(config: Config, dashboard: Wanted) -> Result<ExitCode> {
     let spinner = output::spinner("waiting for a program");
     while signals.pending().count() == 0 {
         let Status { engines, records } = collector.poll();
-        spinner.set_message(format!("{engines} connected, {records} records; Ctrl-C completes the capture"));
+        spinner.set_message(format!("{engines} processes connected, {records} records; Ctrl-C completes the capture"));
     }
     drop(spinner);
     recording::complete(collector, &directory, Some(Instant::now()), || signals.pending().count() > 0)?;
@@ -121,7 +120,7 @@ fn collect_beside_vllm(
     let engine = Engine::from_launcher()?;
     (config.command, config.simulated) = (engine.command, engine.simulated);
     let Service { mut collector, mut signals, directory, serving, _pping_lang } =
-        match Service::start(config, dashboard, LOCK_PATIENCE) {
+        match Service::start(config, dashboard, LOCK_TIMEOUT) {
             Ok(service) => service,
             Err(error) if is_successor => return Err(error),
             Err(error) => {
@@ -136,7 +135,7 @@ fn collect_beside_vllm(
     let place = output::quoted(&directory.to_string_lossy());
     let dashboard = serving.line.as_ref().map_or(String::new(), |line| format!("; {line}"));
     companion::answer(Ok(format!(
-        "profiling vLLM into {place} (`pping report` reads it at any time){dashboard}{unheard}"
+        "profiling vLLM into {place} (`pping report` can read the capture at any time){dashboard}{unheard}"
     )));
     if is_successor {
         // The launcher has gone, and the port may be another.
@@ -151,12 +150,12 @@ fn collect_beside_vllm(
         let is_alone = collector.poll().engines == 0;
         signalled = signalled.or_else(|| signals.pending().next().map(|_| Instant::now()));
         // A service manager signals vLLM and us together, and vLLM's last records are still to come.
-        if (has_ended && is_alone) || signalled.is_some_and(|at| is_alone || at.elapsed() > recording::STOP_PATIENCE) {
+        if (has_ended && is_alone) || signalled.is_some_and(|at| is_alone || at.elapsed() > recording::STOP_TIMEOUT) {
             break;
         }
     }
     // Without a signal of our own, vLLM has probably had one, and has taken some of the time.
-    let deadline = recording::finish_deadline(signalled.or(Instant::now().checked_sub(recording::STOP_PATIENCE / 2)));
+    let deadline = recording::finish_deadline(signalled.or(Instant::now().checked_sub(recording::STOP_TIMEOUT / 2)));
     if let Err(error) = collector.finish(|_| signals.pending().count() == 0 && Instant::now() < deadline) {
         output::say(&format!("the capture is not complete: {error}"));
     }

@@ -8,7 +8,7 @@ use clap_complete::Shell;
 
 use crate::output;
 
-/// Print the script with which a shell completes commands, flags and their values
+/// Print a shell completion script for commands, flags and their values
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  source <(pping completions bash)\n  \
                         pping completions bash > ~/.local/share/bash-completion/completions/pping\n  \

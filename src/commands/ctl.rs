@@ -8,18 +8,17 @@ use collector::control::{self, Answer, Order};
 use crate::output::{self, quoted};
 use crate::recording::Variables;
 
-/// Open or close a capture range in a running engine, or change how its graphs are timed
+/// Start or stop a capture range in a running engine, or change how its CUDA graphs are timed
 #[derive(clap::Args)]
 #[command(
     disable_help_subcommand = true,
-    after_help = "With --capture-range manual only the ranges are kept; otherwise they label a part of the capture.\n\n\
-                        Examples:\n  pping ctl status\n  \
-                        pping ctl start && sleep 10 && pping ctl stop\n  pping report capture --range 1\n  pping ctl graphs whole"
+    after_help = "With --capture-range manual only the ranges are recorded. Otherwise a range labels a part of the capture.\n\n\
+                        Examples:\n  pping ctl status\n  pping ctl start && sleep 10 && pping ctl stop\n  pping report capture --range 1\n  pping ctl graphs whole"
 )]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
-    /// Where the collector listens [default: the only one that is running] [env: PPING_SOCKET]
+    /// The collector's socket [default: the running collector, if there is only one] [env: PPING_SOCKET]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Print the collector's state as one JSON document
@@ -29,21 +28,21 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::Subcommand)]
 enum Action {
-    /// Open a range
+    /// Start a capture range
     Start,
-    /// Close it, and return once it can be reported
+    /// Stop the capture range, and wait until it is ready for `pping report`
     Stop,
-    /// List the ranges
+    /// Show the collector's state and list the capture ranges
     Status,
-    /// Change how graph replays are timed
+    /// Change how CUDA graph replays are timed
     Graphs { timing: Timing },
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Timing {
-    /// Each node. CUPTI may not go back to them once it has timed whole graphs
+    /// Time each graph node. CUPTI may refuse to return to this mode after it has timed whole graphs
     Nodes,
-    /// Whole graphs, which costs less. Their kernels' times are then estimates
+    /// Time whole graphs, which has less overhead. Kernel times inside a graph are then estimates
     Whole,
 }
 
@@ -57,7 +56,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let socket = args.socket.or_else(|| Variables::path("PPING_SOCKET")).map_or_else(only_collector, Ok)?;
     let answer = control::send(&socket, order).map_err(|error| {
-        anyhow!("no collector answers at {}: {error}. Name a running one's with --socket", socket.display())
+        anyhow!(
+            "no collector answers at {}: {error}. Pass the socket of a running collector with --socket",
+            socket.display()
+        )
     })?;
     let capture = quoted(&answer.capture.to_string_lossy());
     match (&answer.refused, answer.range) {
@@ -66,9 +68,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (None, Some(range)) => {
             output::say(&format!("range {range} is closed. Next: pping report {capture} --range {range}"))
         }
-        (None, None) if matches!(args.action, Action::Graphs { .. }) => {
-            output::say("each process changes at its next graph replay. The report's notes say if CUPTI refuses")
-        }
+        (None, None) if matches!(args.action, Action::Graphs { .. }) => output::say(
+            "each process switches at its next graph replay. If CUPTI refuses, the report has a note about it",
+        ),
         (None, None) if !args.json => output::print(&status(&answer, &capture))?,
         (None, None) => {}
     }
@@ -102,7 +104,7 @@ pub fn only_collector() -> Result<PathBuf> {
     sockets.sort();
     sockets.dedup();
     match &sockets[..] {
-        [] => bail!("no collector is running. If one listens at a place of your own, name that with --socket"),
+        [] => bail!("no collector is running. If a collector uses a custom socket path, pass that path with --socket"),
         [only] => Ok(only.clone()),
         several => {
             let choice = |socket: &PathBuf| {
@@ -110,7 +112,7 @@ pub fn only_collector() -> Result<PathBuf> {
                 format!("--socket {} for {}", quoted(&socket.to_string_lossy()), capture.display())
             };
             bail!(
-                "several collectors are running. Choose with {}",
+                "several collectors are running. Choose one with {}",
                 several.iter().map(choice).collect::<Vec<_>>().join(", or ")
             )
         }

@@ -7,14 +7,14 @@ use checks::Machine;
 use crate::recording::{Variables, new_directory_name};
 use crate::{children, output};
 
-/// Profile a small decode loop: on the GPU if there is one, else on the stand-in driver
+/// Profile a small decode loop, on the GPU if there is one, otherwise on the stand-in (simulated) driver
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pping demo -o capture\n  pping serve capture")]
 pub struct Args {
-    /// The capture's directory [default: a new pping-DATE-TIME] [env: PPING_OUTPUT]
+    /// The directory for the capture [default: a new pping-DATE-TIME] [env: PPING_OUTPUT]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Run on the stand-in driver with this profile, even if there is a GPU [env: PPING_SIMULATE]
+    /// Run on the stand-in (simulated) driver with this JSON profile, even if there is a GPU [env: PPING_SIMULATE]
     #[arg(long, value_name = "FILE")]
     simulate: Option<PathBuf>,
 }
@@ -40,11 +40,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report = |flags: &[&str]| Command::new(&program).arg("report").args(flags).arg("--").arg(&capture).status();
     let overview = report(&[])?;
     let Some(hottest) = hottest.filter(|_| overview.success()) else {
-        output::say("no kernel was recorded. `pping doctor` checks the set-up");
+        output::say("no kernel was recorded. `pping doctor` checks the setup");
         return Ok(ExitCode::FAILURE);
     };
     output::print("\n")?;
     let detail = report(&["--kernel", &hottest, "--top", "6"])?;
-    output::print("\nThen your own program:\n      pping doctor\n      pping run -- python serve.py\n")?;
+    output::print("\nThen profile your own program:\n      pping doctor\n      pping run -- python serve.py\n")?;
     Ok(if detail.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -27,31 +27,32 @@ pub struct Args {
     /// A capture, a torch.profiler trace or an Nsight Systems export
     #[arg(value_name = "OLD", required_unless_present_any = ["old_inputs", "new_inputs"])]
     old: Option<PathBuf>,
-    /// The same; leave it out to compare two parts of OLD
+    /// The input to compare with OLD; omit it to compare two parts of OLD
     #[arg(value_name = "NEW")]
     new: Option<PathBuf>,
-    /// Instead of OLD: several inputs, from ranks or hosts, which are merged
+    /// Use instead of OLD to merge several inputs, such as one per rank or host
     #[arg(long = "old", value_name = "INPUT", num_args = 1.., conflicts_with = "old")]
     old_inputs: Vec<PathBuf>,
-    /// Instead of NEW: several inputs
+    /// Use instead of NEW to merge several inputs
     #[arg(long = "new", value_name = "INPUT", num_args = 1.., conflicts_with = "new")]
     new_inputs: Vec<PathBuf>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
-    /// Only kernels whose name or label contains this, and those that replaced them
+    /// Compare only kernels whose name or label contains this text, and the kernels that replaced them
     #[arg(long, value_name = "TEXT")]
     kernel: Option<String>,
-    /// End with status 1 if the metric grew by more than this in any phase, and with 2 if the sides cannot be compared
+    /// Exit with status 1 if the metric grew by more than this percentage in any phase, and with status 2 if the inputs
+    /// cannot be compared
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_negative_numbers = true)]
     fail_above: Option<f64>,
-    /// The figure to lead with and to judge [default: step-p50, and without steps kernel-time]
+    /// The metric for the verdict and for --fail-above [default: step-p50, or kernel-time if there are no steps]
     #[arg(long, value_parser = metrics())]
     metric: Option<Metric>,
-    /// Compare the kernels' totals even where there are steps
+    /// Compare total kernel times instead of times per step
     #[arg(long)]
     totals: bool,
-    /// The most rows in any list [default: 10, and all with --json]
+    /// The maximum number of rows in each list [default: 10, and all with --json]
     #[arg(long, value_name = "N")]
     top: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -67,7 +68,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 fn metrics() -> impl TypedValueParser<Value = Metric> {
     let names = Metric::ALL.map(|(_, name, _)| PossibleValue::new(name));
-    PossibleValuesParser::new(names).try_map(|name| Metric::named(&name).ok_or("it is no metric"))
+    PossibleValuesParser::new(names).try_map(|name| Metric::named(&name).ok_or("this is not a known metric"))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -105,7 +106,7 @@ impl Args {
             .map(|(one, several)| one.iter().chain(several).cloned().collect::<Vec<_>>());
         if old.is_empty() || new.is_empty() && self.sides.is_empty() {
             bail!(
-                "there is only one side. Give OLD and NEW, or two parts of one input, as with --old-to and --new-from"
+                "there is nothing to compare with. Pass OLD and NEW, or select two parts of one input, for example with --old-to and --new-from"
             );
         }
         let new = if new.is_empty() { old.clone() } else { new };

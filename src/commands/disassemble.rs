@@ -5,9 +5,9 @@ use anyhow::{Result, anyhow};
 
 use crate::output;
 
-/// Add the SASS that a capture lacks, because its collector was stopped early or had no nvdisasm
+/// Add missing SASS to a capture whose collector was stopped early or had no nvdisasm
 #[derive(clap::Args)]
-#[command(after_help = "It needs nvdisasm, and no GPU.\n\nExample:\n  pping disassemble capture")]
+#[command(after_help = "This command needs nvdisasm. It does not need a GPU.\n\nExample:\n  pping disassemble capture")]
 pub struct Args {
     /// The capture's directory
     #[arg(value_name = "DIR")]
@@ -17,7 +17,7 @@ pub struct Args {
 pub fn run(Args { capture }: Args) -> Result<ExitCode> {
     let spinner = output::spinner("reading the capture");
     let listed =
-        collector::complete_sass(&capture, |left| spinner.set_message(format!("listing SASS: {left} cubins to go")));
+        collector::complete_sass(&capture, |left| spinner.set_message(format!("disassembling: {left} cubins left")));
     drop(spinner);
     let (listed, place) = (listed.map_err(|error| anyhow!("{error}"))?, output::quoted(&capture.to_string_lossy()));
     output::say(&format!("added the SASS of {listed} kernels. Next: pping report {place}"));

@@ -9,15 +9,17 @@ use wire::settings::{Mode, Period, parse_size, parse_switch};
 use crate::recording::{Variables, read_rules};
 use crate::{children, embedded, output, runtime_dir, view};
 
-/// Check the driver, the GPU, CUPTI and permissions, and say how to cure what is wrong
+/// Check the driver, the GPU, CUPTI and permissions, and show how to fix any problem
 #[derive(clap::Args)]
-#[command(after_help = "Run it as the engine's user, in the engine's Python environment. Status 1 means that nothing \
-                        can be profiled.\n\nExamples:\n  pping doctor\n  pping doctor --json > doctor.json")]
+#[command(
+    after_help = "Run this command as the engine's user, in the engine's Python environment. Exit status 1 means that nothing can be profiled.\n\n\
+                        Examples:\n  pping doctor\n  pping doctor --json > doctor.json"
+)]
 pub struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
-    /// Check the stand-in driver with this profile, without a GPU [env: PPING_SIMULATE]
+    /// Check the stand-in (simulated) driver with this JSON profile, without a GPU [env: PPING_SIMULATE]
     #[arg(long, value_name = "FILE")]
     simulate: Option<PathBuf>,
 }
@@ -30,7 +32,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         runtime_directory: runtime_dir::find().map_err(|error| error.to_string()),
         complaints: variables.complaints,
     };
-    let (host, spinner) = (children::host()?, output::spinner("trying the driver and CUPTI"));
+    let (host, spinner) = (children::host()?, output::spinner("testing the driver and CUPTI"));
     let interrupted = host.interrupted.clone();
     let diagnosis = checks::diagnose(&Machine::survey(host, profile.as_deref())?, &surroundings);
     drop(spinner);

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{embedded, output};
 
-/// Print the absolute path of the library, unpacking it if need be
+/// Print the absolute path of the profiler's library, and unpack the library if needed
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  CUDA_INJECTION64_PATH=$(pping lib-path) NVTX_INJECTION64_PATH=$(pping lib-path) python serve.py"

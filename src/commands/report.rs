@@ -12,33 +12,34 @@ const DEFAULT_ROWS: usize = 20;
 /// A layer is only of use whole.
 const DEFAULT_POSITIONS: usize = 80;
 
-/// Show which kernels take the GPU's time, why their warps stall, and where
+/// Show where GPU time goes: the kernels, their call sites, and why their warps stall
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pping report capture\n  pping report capture --kernel fused_moe\n  \
                         pping report capture --by call-site --from 03:10 --to 03:15")]
 pub struct Args {
-    /// Print one JSON document, whose schema `pping schema` gives
+    /// Print one JSON document; `pping schema` prints its schema
     #[arg(long)]
     json: bool,
-    /// Only kernels whose name or label contains this, with their source lines, instructions, shapes and call sites
+    /// Show the kernels whose name or label contains this text in detail: source lines, instructions, launch shapes and
+    /// call sites
     #[arg(long, value_name = "TEXT")]
     kernel: Option<String>,
-    /// Add the kernels up by something other than their name
+    /// Group kernel time by something other than the kernel name
     #[arg(long, value_parser = By::parser())]
     by: Option<By>,
-    /// Show the tree from the program's entry down to each kernel's stall reasons
+    /// Show the call tree, from the program's entry point down to each kernel's stall reasons
     #[arg(long, conflicts_with = "by")]
     tree: bool,
     /// Show where the wall time went: idle gaps and their causes, slow ranks, memory
     #[arg(long, conflicts_with_all = ["by", "tree"])]
     timeline: bool,
-    /// Show the steps by phase, tokens and rank, the slow ones, and the model's roofline
+    /// Show the engine's steps by phase, token count and rank, the slow steps, and the model's roofline
     #[arg(long, conflicts_with_all = ["by", "tree", "timeline"])]
     steps: bool,
-    /// Show what the threads that launch GPU work were doing, from samples; with --tree, as a tree of their stacks
+    /// Show CPU samples of the threads that launch GPU work; with --tree, as a call tree
     #[arg(long, conflicts_with_all = ["by", "kernel", "timeline", "steps"])]
     host: bool,
-    /// The most rows in any list [default: 20, and all with --json]
+    /// The maximum number of rows in each list [default: 20, and all with --json]
     #[arg(long, value_name = "N")]
     top: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -75,7 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ if args.host => page.tree(&report),
         (_, Some(wanted)) if report.kernels.is_empty() && report.totals.kernels > 0 => {
             bail!(
-                "none of the {} kernels has {wanted:?} in its name. Leave --kernel out to list them",
+                "none of the {} kernels has {wanted:?} in its name. Omit --kernel to list them",
                 report.totals.kernels
             )
         }

@@ -12,7 +12,7 @@ use requests::{EngineEvents, Engines};
 use crate::inputs::Reading;
 use crate::{output, view};
 
-/// Tell why requests were slow, and make their tables and trace
+/// Show why requests were slow, and write per-request tables and a trace
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pping requests logs/ -o tables\n  \
                         pping requests capture --last 5m\n  \
@@ -22,16 +22,16 @@ pub struct Args {
     /// or an earlier request_statistics*.csv
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The folder for the tables and the trace, which may be an input; without it nothing is written
+    /// The folder for the tables and the trace; it may also be an input. Without this option, no file is written
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Tell one request's story: the client's id, the engine's, or a part that no other has
+    /// Show one request in detail. Pass the client's id, the engine's id, or a unique part of an id
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     id: Option<String>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
-    /// The most steps and kernels to list for --id
+    /// The maximum number of steps and kernels to list with --id
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
     #[command(flatten)]
@@ -64,8 +64,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if summary.requests + summary.worker_rows == 0 {
         summary.notes.iter().for_each(|note| output::say(note));
         summary.missing.iter().filter(|_| engines.is_none()).for_each(|hint| output::say(hint));
-        let orphans = summary.log.as_ref().map(|log| format!(": the logs have only ends, {} of them", log.events));
-        bail!("the inputs give no requests{}", orphans.unwrap_or_default());
+        let orphans = summary.log.as_ref().map(|log| format!(": the logs contain only end events ({})", log.events));
+        bail!("the inputs contain no requests{}", orphans.unwrap_or_default());
     }
     let lookup = args.id.as_ref().map(|id| analysis.look_up(id, engines.as_ref())).transpose()?;
     let spinner = output::spinner("writing");
@@ -87,10 +87,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let names: Vec<_> = written.iter().map(|file| file.name.as_str()).collect();
             output::say(&format!("wrote into {}: {}", folder.display(), names.join(", ")));
             if !stale.is_empty() {
-                output::say(&format!("left there by an earlier run, and not of these inputs: {}", stale.join(", ")));
+                output::say(&format!(
+                    "these files are from an earlier run, and do not describe these inputs: {}",
+                    stale.join(", ")
+                ));
             }
         }
-        None if lookup.is_none() && !args.json => output::say("-o DIR writes the tables and the trace"),
+        None if lookup.is_none() && !args.json => output::say("add -o DIR to write the tables and the trace"),
         None => {}
     }
     Ok(ExitCode::SUCCESS)
@@ -102,13 +105,15 @@ fn captures(reading: &Reading, paths: &[PathBuf]) -> Result<(Vec<EventStream>, R
     let reporter = reading.open(paths, &options.rules)?;
     let window = reading.selectors.window(&reporter)?;
     if paths.is_empty() && (window != Span::ALL || options.selection != Selection::default()) {
-        bail!("the selectors choose a part of a capture, and there is none among the inputs. Logs are read whole");
+        bail!("selectors apply only to captures, and no input is a capture. Logs are always read in full");
     }
     let expired = reporter.sources().iter().zip(paths).filter_map(|(source, path)| {
         let kept =
             source.raw_span().filter(|kept| source.span().is_some_and(|all| kept.from > all.from.max(window.from)))?;
         let (path, time) = (path.display(), analyze::query::local_time(kept.from));
-        Some(format!("{path} no longer holds the requests from before {time}, except around slow steps; see --retain."))
+        Some(format!(
+            "{path} no longer contains the requests from before {time}, except around slow steps; see --retain."
+        ))
     });
     let expired = expired.collect();
     Ok((reporter.into_streams(window, &options.selection)?, options.rules, expired))

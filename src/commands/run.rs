@@ -17,40 +17,42 @@ use crate::supervisor::{self, Supervisor};
 use crate::{embedded, output, runtime_dir};
 
 /// How long processes that the command left behind get to end before the capture is completed without them.
-const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Run a command and its children under the profiler
+/// Run a command and its child processes under the profiler
 #[derive(clap::Args)]
-#[command(after_help = "Ends with the command's own status.\n\nExample:\n  pping run -o capture -- python serve.py")]
+#[command(after_help = "Exits with the command's exit status.\n\nExample:\n  pping run -o capture -- python serve.py")]
 pub struct Args {
     #[command(flatten)]
     recording: Recording,
     #[command(flatten)]
     listening: Listening,
-    /// auto, both, sample or trace [default: auto] [env: PPING_MODE]
+    /// What to record: sample (PC sampling), trace (kernel times), both, or auto [default: auto] [env: PPING_MODE]
     #[arg(long)]
     mode: Option<Mode>,
-    /// One sample on each SM every 2^N cycles; 5 to 31, or `cupti` [default: 16] [env: PPING_PERIOD]
+    /// Take one PC sample on each SM every 2^N cycles; 5 to 31, or `cupti` for CUPTI's default [default: 16] [env:
+    /// PPING_PERIOD]
     #[arg(long, value_name = "N")]
     period: Option<Period>,
-    /// How graph replays are timed. auto times each node at first, and whole graphs once that is safer or cheaper
-    /// [default: auto] [env: PPING_GRAPHS]
+    /// How CUDA graph replays are timed. auto times each node at first, and switches to whole graphs when that is safer
+    /// or has less overhead [default: auto] [env: PPING_GRAPHS]
     #[arg(long, value_name = "auto|nodes|whole|hardware")]
     graphs: Option<GraphMode>,
-    /// The share of wall time that `--graphs auto` may cost a long run [default: 1] [env: PPING_OVERHEAD_BUDGET]
+    /// The overhead that `--graphs auto` may add to a long run, in percent of wall time [default: 1] [env:
+    /// PPING_OVERHEAD_BUDGET]
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget)]
     overhead_budget: Option<f64>,
-    /// Whether each launch's host stack is recorded [default: on] [env: PPING_STACKS]
+    /// Whether to record the host call stack of each launch [default: on] [env: PPING_STACKS]
     #[arg(long, value_name = "on|off", value_parser = parse_switch)]
     stacks: Option<bool>,
-    /// Changes to what is recorded on the host, such as `api,-sync`: api, sync, memory, threads, nvtx, host, all or none
-    /// [default: all but api] [env: PPING_RECORD]
+    /// Add or remove (with -) kinds of host activity to record, such as `api,-sync`: api, sync, memory, threads, nvtx,
+    /// host, all or none [default: all except api] [env: PPING_RECORD]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
     record: Option<Recorded>,
-    /// Device memory for the sampler [default: CUPTI's] [env: PPING_HARDWARE_BUFFER]
+    /// The size of the PC sampler's buffer in device memory [default: CUPTI's default] [env: PPING_HARDWARE_BUFFER]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     hardware_buffer: Option<u64>,
-    /// Run on the stand-in driver with this profile, without a GPU [env: PPING_SIMULATE]
+    /// Run on the stand-in (simulated) driver with this JSON profile, without a GPU [env: PPING_SIMULATE]
     #[arg(long, value_name = "FILE")]
     simulate: Option<PathBuf>,
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
@@ -127,7 +129,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     variables.complaints.into_iter().for_each(|complaint| collector.warn(format!("{complaint}; it is ignored")));
     if let Some(other) = Variables::path(INJECTION).filter(|other| other.file_name() != library.file_name()) {
         collector.warn(format!(
-            "{INJECTION} was set to {}, which is not loaded in this run: the driver takes only one",
+            "{INJECTION} was set to {}, which is not loaded in this run: the driver loads only one injection library",
             other.display()
         ));
     }
@@ -135,7 +137,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match Variables::path(NVTX_INJECTION).filter(|other| other.file_name() != library.file_name()) {
         _ if !recorded.nvtx => {}
         Some(other) => collector.warn(format!(
-            "NVTX ranges are not recorded: {NVTX_INJECTION} is set to {}, and NVTX takes only one library. Unset it to have them",
+            "NVTX ranges are not recorded: {NVTX_INJECTION} is set to {}, and NVTX loads only one library. Unset the variable to record NVTX ranges",
             other.display()
         )),
         None => _ = command.env(NVTX_INJECTION, &library),
@@ -162,12 +164,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let status = supervisor.wait(&mut child, || _ = collector.poll())?;
 
     let mut signalled = supervisor.stop_asked_at();
-    let deadline = signalled.map_or(Instant::now() + STRAGGLER_PATIENCE, |_| recording::finish_deadline(signalled));
+    let deadline = signalled.map_or(Instant::now() + STRAGGLER_TIMEOUT, |_| recording::finish_deadline(signalled));
     while collector.poll().engines > 0 {
         let is_interrupted = supervisor.is_interrupted();
         signalled = signalled.or(is_interrupted.then(Instant::now));
         if Instant::now() > deadline || is_interrupted {
-            collector.warn("processes that the command left running are not followed further. `pping collect` suits programs that detach".into());
+            collector.warn("processes that the command left running are no longer recorded. Use `pping collect` for programs that run as daemons".into());
             break;
         }
     }
@@ -188,7 +190,7 @@ fn find_program(program: &OsStr) -> Result<PathBuf, &'static str> {
     if let Some(file) = candidates.iter().find(|path| launching::is_executable(path)) {
         Ok(file.clone())
     } else if candidates.iter().any(|path| path.exists()) {
-        Err("it is not an executable file. Name its interpreter first, or use chmod +x")
+        Err("it is not an executable file. Put its interpreter before it, or use chmod +x")
     } else {
         Err("command not found. Check its spelling and PATH")
     }

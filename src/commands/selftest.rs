@@ -12,11 +12,12 @@ use crate::{children, embedded, output};
 
 /// Check the profiler on this machine's GPU, measure its overhead, and find out how CUPTI behaves
 #[derive(clap::Args)]
-#[command(after_help = "Takes under ten minutes, and wants the GPU to itself. Status 1 means that a check failed, or \
-                        that there is no GPU or no usable CUPTI.\n\nExamples:\n  pping selftest -o results\n  \
-                        pping selftest --only launch_counts,durations")]
+#[command(
+    after_help = "Takes under ten minutes, and needs exclusive use of the GPU. Exit status 1 means that a check failed, or that there is no GPU or no usable CUPTI.\n\n\
+                        Examples:\n  pping selftest -o results\n  pping selftest --only launch_counts,durations"
+)]
 pub struct Args {
-    /// Where to leave the archive with the verdict, the captures and the logs
+    /// The directory for the archive with the verdict, the captures and the logs
     #[arg(short, long, value_name = "DIR", default_value = ".")]
     output: PathBuf,
     /// Print the verdict as one JSON document
@@ -26,17 +27,17 @@ pub struct Args {
     #[arg(long, value_name = "ID,…", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(checks::experiment_ids()))]
     only: Vec<String>,
-    /// When to stop, even if experiments remain. The most important ones come first
+    /// Stop after this time, even if experiments remain. The most important experiments run first
     #[arg(long, value_name = "DURATION", default_value = "9m", value_parser = parse_duration)]
     budget: Duration,
-    /// When a child process counts as hung, and is killed. Most questions allow 30 s at most, and the model's slowest
-    /// steps up to three times this
+    /// Kill a child process as hung after this time. Most experiments allow at most 30 s, and the slowest stages of the
+    /// model experiment allow three times this value
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse_duration)]
     time_limit: Duration,
-    /// Test the self-test's logic on the stand-in driver with this profile [env: PPING_SIMULATE]
+    /// Test the self-test's logic on the stand-in (simulated) driver with this JSON profile [env: PPING_SIMULATE]
     #[arg(long, value_name = "FILE")]
     simulate: Option<PathBuf>,
-    /// On the stand-in, run the large model and the long loops that a GPU gets
+    /// On the stand-in driver, run the same large model and long loops as on a real GPU
     #[arg(long)]
     full_size: bool,
 }
@@ -53,7 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         drop(spinner);
         let problem = if machine.obstacle().is_some() { "there is no GPU to test" } else { "CUPTI cannot be used" };
         output::say(&format!(
-            "{problem}: {obstacle}. `pping doctor` gives the cure; `--simulate FILE` runs on the stand-in"
+            "{problem}: {obstacle}. `pping doctor` shows the fix; `--simulate FILE` runs on the stand-in driver"
         ));
         return Ok(ExitCode::FAILURE);
     }

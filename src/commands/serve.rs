@@ -11,9 +11,8 @@ use crate::recording::Variables;
 
 /// Serve the dashboard and its API
 #[derive(clap::Args)]
-#[command(after_help = "Runs until Ctrl-C. A capture may still be written.\n\nExamples:\n  pping serve capture\n  \
-                        pping serve before after --listen 8800\n  \
-                        pping serve capture --listen 0.0.0.0:8766 --token-file token")]
+#[command(after_help = "Runs until Ctrl-C. You can serve a capture while it is being recorded.\n\n\
+                        Examples:\n  pping serve capture\n  pping serve before after --listen 8800\n  pping serve capture --listen 0.0.0.0:8766 --token-file token")]
 #[command(mut_args = |arg| { let is_selector = arg.get_help_heading() == Some("Selectors"); arg.hide(is_selector) })]
 pub struct Args {
     #[command(flatten)]
@@ -24,7 +23,9 @@ pub struct Args {
 
 pub fn run(Args { listening, inputs }: Args) -> Result<ExitCode> {
     if inputs.reading.selectors != Selectors::default() {
-        bail!("serve takes no selectors. Choose in the page, or give them to the API, as in /api/v1/report?last=60s");
+        bail!(
+            "serve takes no selectors. Select in the dashboard, or pass selectors to the API, as in /api/v1/report?last=60s"
+        );
     }
     let mut variables = Variables::default();
     let wanted = listening.wanted(Some(DEFAULT_ADDRESS), &mut variables);
@@ -33,7 +34,7 @@ pub fn run(Args { listening, inputs }: Args) -> Result<ExitCode> {
     }
     // Before the inputs, which may take long to import.
     let Some(bound) = wanted.bind(0)? else {
-        bail!("the address is `off`. Give one, as in --listen {DEFAULT_ADDRESS}")
+        bail!("the address is `off`. Pass an address, such as --listen {DEFAULT_ADDRESS}")
     };
     let (reporter, _, options) = inputs.open()?;
     let names = reporter.sources().iter().map(|source| source.path().to_string_lossy().into_owned()).collect();

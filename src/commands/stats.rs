@@ -10,7 +10,7 @@ use formats::nsys::stats::{self, Missing, REPORTS, Report, Table};
 use crate::inputs::Inputs;
 use crate::{output, view};
 
-/// Print Nsight Systems' summary tables, of any input
+/// Print the summary tables of `nsys stats` for a capture or a trace
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pping stats capture\n  \
                         pping stats trace.json.gz --report cuda_gpu_kern_sum --format csv --phase decode")]
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(REPORTS.map(|report| report.name)))]
     report: Vec<String>,
-    /// Only `table` cuts long names short
+    /// The output format. Only `table` shortens long names
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]
@@ -55,7 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for (stream, (_, has_startup)) in streams.iter().zip(&seen) {
         caveats.extend(stream.definitions.is_simulated().then(|| view::SIMULATED.into()));
         if *has_startup && !options.selection.keeps_startup() {
-            caveats.push("start-up, before the first step, is left out. Add it with --include-startup".into());
+            caveats.push("start-up work before the first step is excluded. Include it with --include-startup".into());
         }
     }
     caveats.extend(streams.iter().zip(&seen).flat_map(|(stream, (shortfall, _))| shortfall.notes(&stream.definitions)));
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut printed = 0;
     for (report, table) in reports.iter().zip(tables) {
         if let Err(missing) = &table {
-            output::say(&format!("{} is left out: {missing}", report.name));
+            output::say(&format!("{} is omitted: {missing}", report.name));
         }
         let (before, text) = match (args.format, table) {
             (Format::Json, table) => (if printed == 0 { "{\n" } else { ",\n" }, json_member(report, table)),
@@ -100,10 +100,12 @@ fn json_member(report: &Report, table: Result<Table, Missing>) -> String {
 /// Medians and deviations need single events, which a capture drops before its summaries.
 fn retention_caveats(reporter: &Reporter, window: Span) -> Vec<String> {
     let caveat = |source: &analyze::query::Source| {
-        let kept = source.raw_span().map_or("no longer".into(), |raw| format!("only since {}", local_time(raw.from)));
+        let kept = source.raw_span().map_or("has no individual events any more".into(), |raw| {
+            format!("has individual events only since {}", local_time(raw.from))
+        });
         format!(
-            "the capture holds single events {kept}, and these tables leave out the time before. \
-             `pping report` covers it; --retain and --max-size keep events longer"
+            "the capture {kept}, so these tables exclude earlier activity. `pping \
+             report` covers the whole capture; --retain and --max-size keep events longer"
         )
     };
     reporter.sources().iter().filter(|source| source.has_dropped_events_of(window)).map(caveat).collect()

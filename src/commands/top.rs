@@ -30,16 +30,17 @@ const CORE_PERCENT: u32 = 20;
 
 /// Watch the kernels of a running engine in the terminal
 #[derive(clap::Args)]
-#[command(after_help = "It shows the last 10 seconds of a live capture, or all of a finished one.\n\n\
+#[command(after_help = "Shows the last 10 seconds of a live capture, or all of a finished one.\n\n\
                         Keys: s, l, m and n sort; the arrows move; enter opens a kernel; p pauses; q quits.\n\n\
+                        Marks: ~ is an estimate, - is unknown, and an arrow marks the sort column.\n\n\
                         Examples:\n  pping top\n  pping top capture --last 60s --phase decode")]
 pub struct Args {
-    /// A capture directory [default: the running collector's]
+    /// A capture directory [default: the capture of the running collector]
     capture: Option<PathBuf>,
-    /// Where that collector listens [default: the only one that is running] [env: PPING_SOCKET]
+    /// The collector's socket [default: the running collector, if there is only one] [env: PPING_SOCKET]
     #[arg(long, value_name = "PATH", conflicts_with = "capture")]
     socket: Option<PathBuf>,
-    /// Print one table and end, as when standard output is no terminal
+    /// Print one table and exit. This is the default when standard output is not a terminal
     #[arg(long)]
     once: bool,
     /// The column to sort by
@@ -74,7 +75,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let top = Top::new(capture.to_string_lossy().into_owned(), report, args.sort);
     if !args.once && std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
         let signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
-        let terminal = Terminal::take().map_err(|error| anyhow!("keys cannot be read: {error}. Use --once"))?;
+        let terminal =
+            Terminal::take().map_err(|error| anyhow!("keyboard input cannot be read: {error}. Use --once"))?;
         let (sender, news) = mpsc::sync_channel(1);
         listen(signals, &sender);
         std::thread::spawn(move || follower.follow(was_live, &sender));
@@ -86,7 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn running_capture(socket: Option<PathBuf>) -> Result<PathBuf> {
     let socket = socket.or_else(|| Variables::path("PPING_SOCKET")).map_or_else(super::ctl::only_collector, Ok)?;
     let answer = control::send(&socket, Order::Status).map_err(|error| {
-        anyhow!("no collector answers at {}: {error}. Name a capture, or another --socket", socket.display())
+        anyhow!("no collector answers at {}: {error}. Pass a capture, or another --socket", socket.display())
     })?;
     Ok(answer.capture)
 }
@@ -122,7 +124,7 @@ impl Follower {
 fn listen(mut signals: Signals, news: &SyncSender<News>) {
     let (of_signals, of_keys) = (news.clone(), news.clone());
     std::thread::spawn(move || signals.forever().try_for_each(|signal| of_signals.send(News::Signal(signal)).ok()));
-    let failure = |error| News::Failure(anyhow!("keys cannot be read: {error}"));
+    let failure = |error| News::Failure(anyhow!("keyboard input cannot be read: {error}"));
     std::thread::spawn(move || while of_keys.send(event::read().map_or_else(failure, News::Terminal)).is_ok() {});
 }
 

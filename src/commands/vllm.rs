@@ -26,15 +26,14 @@ use crate::recording::{Variables, new_directory_name};
 use crate::sampler_checks::{self, Decision, Launch};
 use crate::{embedded, launching, output, runtime_dir};
 
-const HELP: &str = "Options come from the variables that `pping run --help` lists. `pping-vllm` and `pping vllm` are \
-                    the same command.\n\nExamples:\n  pping-vllm serve Qwen/Qwen3-8B\n  \
-                    PPING_OUTPUT=capture pping vllm serve Qwen/Qwen3-8B --tensor-parallel-size 2";
+const HELP: &str = "Set profiler options with the environment variables that `pping run --help` lists. `pping-vllm` and `pping vllm` are the same command.\n\n\
+                    Examples:\n  pping-vllm serve Qwen/Qwen3-8B\n  PPING_OUTPUT=capture pping vllm serve Qwen/Qwen3-8B --tensor-parallel-size 2";
 
-/// Become `vllm`, with a collector beside it
+/// Run vLLM under the profiler
 #[derive(clap::Args)]
 #[command(disable_help_flag = true, after_help = HELP)]
 pub struct Args {
-    /// Passed to vLLM untouched, --help included
+    /// Passed to vLLM unchanged, including --help
     #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
     _arguments: Vec<OsString>,
 }
@@ -44,7 +43,9 @@ pub fn run(_: Args) -> Result<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().skip(2).collect();
     if matches!(&arguments[..], [only] if only == "--help" || only == "-h") {
         // Standard output is vLLM's alone.
-        output::print_aside(&format!("pping: this profiles vLLM, whose own help follows. {HELP}\n\n"));
+        output::print_aside(&format!(
+            "pping: this command runs vLLM under the profiler. vLLM's own help follows. {HELP}\n\n"
+        ));
     }
     let vllm = launch::find_vllm()?;
     let mut variables = Variables::default();
@@ -129,13 +130,15 @@ fn claim_directory() -> Result<(PathBuf, Option<u64>)> {
         Ok(here) => return Ok((here, None)),
         // Going on to the home directory would only fill that disk next.
         Err(error) if error.kind() == ErrorKind::StorageFull => {
-            bail!("no capture is made here: {error}. Remove captures that you no longer need, or set PPING_OUTPUT")
+            bail!(
+                "cannot create a capture in this directory: {error}. Remove captures that you no longer need, or set PPING_OUTPUT"
+            )
         }
         Err(_) => {}
     }
     let fallback = runtime_dir::find()?;
     let capture = claim_in(&fallback).map_err(|error| {
-        anyhow!("cannot make a capture here or in {}: {error}. Set PPING_OUTPUT", fallback.display())
+        anyhow!("cannot create a capture in this directory or in {}: {error}. Set PPING_OUTPUT", fallback.display())
     })?;
     // This may be a small /tmp or /dev/shm, which vLLM needs too.
     let share = Disk::of(&capture).free_bytes / 4;

@@ -30,17 +30,19 @@ pub fn leading(sheet: &mut Sheet, report: &Report, top: Option<usize>) -> bool {
 
 pub fn legend(sheet: &mut Sheet, report: &Report, groups: &[&StepGroup]) {
     let parts = || groups.iter().flat_map(|group| &group.budget);
-    let limit = parts().any(|part| part.floor_ns.is_some());
+    let has_floor = parts().any(|part| part.floor_ns.is_some());
     let products = || parts().filter(|part| part.class.as_deref() == Some("gemm"));
     let lacks_shapes = report.source.kind == SourceKind::Import
         && products().next().is_some()
         && products().all(|part| part.detail.is_none());
     let notes = [
-        limit.then_some("A limit is the time at the GPU's peak rates, calculated from shapes; - means unknown."),
+        has_floor.then_some(
+"\"At peak\" is the time that the same work would take at the GPU's peak FLOP/s or bandwidth, calculated from tensor shapes.",
+),
         lacks_shapes.then_some(
-            "Limits need shapes: profile with record_shapes=True, and for a graph add the trace of its capture.",
+            "To compare with the GPU's peak rates, profile with record_shapes=True. For CUDA graphs, also pass a trace of the graph capture.",
         ),
-        parts().any(|part| part.estimated || part.work_estimated).then_some("~ marks an estimate."),
+
     ];
     if let notes @ [_, ..] = &notes.into_iter().flatten().collect::<Vec<_>>()[..] {
         sheet.paragraph("", &notes.join(" "));
@@ -50,7 +52,8 @@ pub fn legend(sheet: &mut Sheet, report: &Report, groups: &[&StepGroup]) {
 pub fn table(sheet: &mut Sheet, report: &Report, group: &StepGroup, most: usize) {
     let wall = group.wall_ns.mean;
     // A step of microseconds would be a column of zeros.
-    let (unit, title) = if wall < 1_000_000 { (1e3, "us/step") } else { (1e6, "ms/step") };
+    let (unit, title, at_peak) =
+        if wall < 1_000_000 { (1e3, "us/step", "us at peak") } else { (1e6, "ms/step", "ms at peak") };
     let time = |time: u64| match time as f64 / unit {
         ..0.005 => "<0.01".into(),
         time => format!("{time:.2}"),
@@ -78,7 +81,7 @@ pub fn table(sheet: &mut Sheet, report: &Report, group: &StepGroup, most: usize)
         .iter()
         .flatten()
         .for_each(|text| sheet.paragraph("", text));
-    let columns = [Figure(title), Figure("of step"), Figure("limit"), Text("part"), Text("work"), Text("reached")];
+    let columns = [Figure(title), Figure("% of step"), Figure(at_peak), Text("part"), Text("work"), Text("achieved")];
     sheet.table(columns, shown.iter().chain(rest.first().map(|_| &others)).map(row).collect());
 }
 
@@ -97,7 +100,7 @@ fn heading(group: &StepGroup) -> String {
     match group.count {
         1 => format!("{name}{load}: one step of {mean}."),
         steps => {
-            format!("{name}{load}: {mean} per step, as the mean of {}. The median is {median}.", count(Some(steps)))
+            format!("{name}{load}: {mean} per step (mean of {} steps). The median is {median}.", count(Some(steps)))
         }
     }
 }
@@ -108,7 +111,7 @@ fn longest_step(group: &StepGroup) -> Option<String> {
     let rest = mean - (longest as f64 - mean) / (group.count as f64 - 1.0);
     let [longest, rest_mean] = [longest, rest as u64].map(|time| precise(Some(time)));
     (group.count > 2 && rest > 0.0 && rest < 0.9 * mean)
-        .then(|| format!("The longest step takes {longest}. Without it, the mean is about {rest_mean}."))
+        .then(|| format!("The longest step takes {longest}. Without that step, the mean is about {rest_mean}."))
 }
 
 /// A few long steps can make the mean unlike the usual step.
@@ -122,7 +125,7 @@ fn median_step(report: &Report, group: &StepGroup) -> Option<String> {
         ("computes", mean(|own| own.compute_ns)?),
         ("is in collectives", mean(|own| own.communication_ns)?),
         ("copies", mean(|own| own.copies_ns)?),
-        ("idles", mean(|own| own.idle_ns)?),
+        ("is idle", mean(|own| own.idle_ns)?),
     ];
     let words = parts
         .iter()
@@ -140,7 +143,7 @@ fn limits(group: &StepGroup) -> Option<String> {
     let computed: u64 = computed.map(|part| part.time_ns).sum();
     group.per_step.filter(|times| computed > times.compute_ns / 5)?;
     let (time, floor) = (precise(Some(time)), precise(Some(floor)));
-    Some(format!("The parts whose work is known take {time}. At the hardware's limits they would take {floor}."))
+    Some(format!("The parts with known FLOPs or bytes take {time}. At the GPU's peak rates they would take {floor}."))
 }
 
 fn work(part: &BudgetPart) -> String {

@@ -38,20 +38,22 @@ impl Page {
                 let time = duration(Some(kernel.estimated_time_ns));
                 sheet.paragraph(
                     "~ ",
-                    &format!("{time} of its time is an estimate, from graphs that were timed as wholes."),
+                    &format!(
+                        "{time} of this kernel's time is an estimate, from CUDA graphs that were timed as a whole."
+                    ),
                 );
             }
             if kernel.samples_estimated {
-                sheet.paragraph("~ ", "The kernel also ran outside the selection in the same drains. Its samples were scaled by time, and their mix is that of all those launches.");
+                sheet.paragraph("~ ", "Sample counts are estimates: the same sample buffers also cover launches outside the selection. The counts were scaled by time, and the stall reasons describe all of those launches.");
             }
             if parts.any(|part| part.samples_estimated) {
-                sheet.paragraph("~ ", "An estimate: the kernel also ran elsewhere in the same drain, so its samples were shared out by time.");
+                sheet.paragraph("~ ", "Sample counts are estimates: one sample buffer covered several rows, so its samples were divided in proportion to time.");
             }
             if let Some(command) = &kernel.ncu_command {
                 sheet.blank();
                 sheet.paragraph(
                     "",
-                    "For its hardware counters, run the program under Nsight Compute and without pping:",
+                    "To get this kernel's hardware counters, run the program under Nsight Compute, without pping:",
                 );
                 sheet.command("", command);
             }
@@ -96,16 +98,16 @@ fn summary(sheet: &mut Sheet, kernel: &Kernel, report: &Report) {
     let times = kernel.time_ns.map_or(String::new(), |times| {
         let [total, p50, p99, max] = [times.total, times.p50, times.p99, times.max]
             .map(|time| marked(duration(Some(time)), kernel.time_estimated));
-        format!(", {total} in all; p50 {p50}, p99 {p99}, max {max}")
+        format!(", {total} in total; median {p50}, p99 {p99}, max {max}")
     });
     sheet.paragraph("", &format!("{} launches{times}", count(Some(kernel.launches))));
     if kernel.starts_early() {
         let [total, mean] = [kernel.own_time_ns, kernel.mean_own_time_ns()].map(duration);
-        sheet.paragraph("Own time: ", &format!("{total}, or {mean} per launch. For the rest, it had started early and the kernel before it was still running. The share and the times below are own times."));
+        sheet.paragraph("Exclusive time: ", &format!("{total}, or {mean} per launch. For the rest of its duration, the kernel had started early and the previous kernel was still running. The share and the times below are exclusive times."));
     }
     if let Some(samples @ 1..) = kernel.dependency_wait_samples {
         sheet.paragraph(
-            "Left out: ",
+            "Excluded: ",
             &format!("{} samples of warps that waited for the previous kernel.", count(Some(samples))),
         );
     }
@@ -121,7 +123,7 @@ fn stall_reasons(sheet: &mut Sheet, kernel: &Kernel) {
     });
     if let rows @ [_, ..] = &rows.collect::<Vec<_>>()[..] {
         sheet.blank();
-        sheet.table([Figure("samples"), Text("waits on"), Text("meaning"), Text("CUPTI's name")], rows.to_vec());
+        sheet.table([Figure("% of samples"), Text("stall reason"), Text("meaning"), Text("CUPTI name")], rows.to_vec());
     }
 }
 

@@ -53,7 +53,8 @@ impl Page {
 
         sheet.blank();
         left_out(&mut sheet, diff);
-        sheet.paragraph("Test: ", &format!("{}.", diff.test));
+        sheet.legend();
+        sheet.paragraph("Method: ", &format!("{}.", diff.test));
         let suspect = diff.kernels.iter().find(|kernel| words::main(&kernel.costs).is_some_and(words::is_change));
         if let Some(kernel) = suspect.filter(|_| !self.has_kernel) {
             let typed: Vec<_> = self.arguments.iter().map(|word| quoted(word)).collect();
@@ -81,8 +82,8 @@ fn causes(sheet: &mut Sheet, diff: &Diff) {
         let time = kernel.costs.time_ns.filter(|&time| words::is_change(time))?;
         let why = match (kernel.status, kernel.costs.mean_ns.filter(|&mean| words::is_change(mean))) {
             (Status::New, _) => "new".into(),
-            (Status::Gone, _) => "gone".into(),
-            (_, Some(mean)) => format!("a launch {}", words::from_to(mean, true)),
+            (Status::Gone, _) => "removed".into(),
+            (_, Some(mean)) => format!("time per launch {}", words::from_to(mean, true)),
             (_, None) => format!("launches {}", words::from_to(kernel.costs.launches?, false)),
         };
         Some(format!("{} {} ({why})", kernel.label, signed(time.delta, true)))
@@ -110,7 +111,7 @@ fn left_out(sheet: &mut Sheet, diff: &Diff) {
             side.between_steps_ns.map(|time| format!("{} of kernel time outside steps", duration(Some(time))));
         let unmatched = Some(Unmatched::in_words(&steps.unmatched, name)).filter(|words| !words.is_empty());
         if let parts @ [_, ..] = &unmatched.into_iter().chain(between).collect::<Vec<_>>()[..] {
-            sheet.paragraph(&format!("Left out of {name}: "), &format!("{}.", parts.join("; ")));
+            sheet.paragraph(&format!("Excluded from {name}: "), &format!("{}.", parts.join("; ")));
         }
     }
 }

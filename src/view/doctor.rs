@@ -1,4 +1,4 @@
-//! The doctor's checks, each with its cure.
+//! The doctor's checks, each with its fix.
 
 use anstyle::{AnsiColor, Style};
 use checks::{Diagnosis, Status};
@@ -30,7 +30,7 @@ pub fn page(diagnosis: &Diagnosis, width: usize) -> String {
     let meaning = match diagnosis.status {
         Status::Ok => "Next: pping run -- python serve.py",
         Status::Degraded => "Profiling works, with the limits above.",
-        Status::Failed => "Nothing can be profiled until the failed checks are cured. `pping demo` needs no GPU.",
+        Status::Failed => "Nothing can be profiled until the failed checks are fixed. `pping demo` needs no GPU.",
     };
     let (style, status) = look(diagnosis.status);
     page + &format!("\nStatus: {style}{status}{style:#}. {meaning}\n")

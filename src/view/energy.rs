@@ -10,7 +10,8 @@ pub fn table(sheet: &mut Sheet, report: &Report) {
     let Some(energy) = &report.energy else { return };
     let gpus = if energy.gpus == 1 { "1 GPU".into() } else { format!("{} GPUs", energy.gpus) };
     let ranks = report.processes.iter().filter_map(|process| process.world_size).max();
-    let lacking = ranks.filter(|&ranks| ranks as usize > energy.gpus).map(|ranks| format!(", of {ranks} ranks"));
+    let lacking =
+        ranks.filter(|&ranks| ranks as usize > energy.gpus).map(|ranks| format!(" (the job has {ranks} ranks)"));
     sheet.blank();
     sheet.heading(&format!("Energy: {} on {gpus}{}", joules(energy.joules), lacking.unwrap_or_default()));
     let row = |name: &str, row: &PhaseEnergy| {
@@ -20,12 +21,15 @@ pub fn table(sheet: &mut Sheet, report: &Report) {
     };
     let rows =
         energy.phases.iter().map(|own| row(own.phase, own)).chain(energy.idle.iter().map(|own| row("idle", own)));
-    let columns = [Text("phase"), Figure("energy"), Figure("per GPU"), Figure("per step"), Figure("per token")];
+    let columns = [Text("phase"), Figure("energy"), Figure("power per GPU"), Figure("per step"), Figure("per token")];
     sheet.table(columns, rows.collect());
-    sheet.paragraph("~ ", "An estimate: the energy counter is much coarser than a step.");
+    sheet.paragraph(
+        "~ ",
+        "Energy by phase is an estimate: the GPU updates its energy counter much less often than once per step.",
+    );
     if let Some(each) = energy.joules_per_token {
         let decode = energy.joules_per_decode_token.map(|each| format!(", or {} per decode token", joules(each)));
-        sheet.paragraph("In all: ", &format!("{} per token{}.", joules(each), decode.unwrap_or_default()));
+        sheet.paragraph("Overall: ", &format!("{} per token{}.", joules(each), decode.unwrap_or_default()));
     }
     energy.per_token_missing.iter().for_each(|reason| sheet.paragraph("No energy per token: ", &format!("{reason}.")));
 }

@@ -1,6 +1,6 @@
 //! Figures as people read them. What was not measured is a dash.
 
-use analyze::report::{Bound, Stalls};
+use analyze::report::{Bound, Stalls, Totals};
 use analyze::units;
 pub use analyze::units::{bytes, whole_percent};
 
@@ -48,6 +48,11 @@ pub fn marked(figure: String, is_estimate: bool) -> String {
     if is_estimate && figure != UNKNOWN { format!("~{figure}") } else { figure }
 }
 
+/// The heading of a column of shares of all kernels.
+pub fn share_title(totals: &Totals) -> &'static str {
+    if totals.shares_are_of_samples { "% of samples" } else { "% of kernel time" }
+}
+
 /// The peak that sets a floor. That of a collective has no bound.
 pub fn peak_of(bound: Option<Bound>) -> &'static str {
     match bound {
@@ -60,7 +65,7 @@ pub fn peak_of(bound: Option<Bound>) -> &'static str {
 /// The first name, and how many more there are.
 pub fn first_of(names: &[String]) -> String {
     match names {
-        [first, _, ..] => format!("{first} +{}", names.len() - 1),
+        [first, _, ..] => format!("{first} +{} more", names.len() - 1),
         _ => names.concat(),
     }
 }
@@ -69,7 +74,7 @@ pub fn first_of(names: &[String]) -> String {
 pub fn waits_on(stalls: Option<&Stalls>) -> String {
     match stalls.and_then(analyze::dominant_stall) {
         Some((reason, share)) => format!("{} {}", analyze::plain_words(reason), whole_percent(share)),
-        None if stalls.is_some_and(|stalls| !stalls.is_empty()) => "nothing".into(),
+        None if stalls.is_some_and(|stalls| !stalls.is_empty()) => "no stalls".into(),
         None => UNKNOWN.into(),
     }
 }

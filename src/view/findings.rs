@@ -35,9 +35,9 @@ pub fn numbered(
     for (number, finding) in (1..).zip(findings).take(most) {
         let kernel = finding.kernel.as_ref().and_then(|name| report.kernel(name));
         let stake = stake(finding, report);
-        let subject = kernel.map_or(String::new(), |kernel| format!("{}: ", kernel.label));
+        let subject = kernel.map_or(String::new(), |kernel| format!(": {}", kernel.label));
         sheet.blank();
-        sheet.heading(&format!("{number}. {subject}{}{stake}", finding.id.replace('_', " ")));
+        sheet.heading(&format!("{number}. {}{subject}{stake}", finding.title));
         sheet.paragraph("   fact       ", &finding.fact);
         sheet.paragraph("   inference  ", &finding.inference);
         sheet.paragraph("   advice     ", &finding.advice);
@@ -46,11 +46,11 @@ pub fn numbered(
         }
     }
     if findings.len() > most {
-        sheet.paragraph("", &format!("and {} more, under --kernel and in --json", findings.len() - most));
+        sheet.paragraph("", &format!("{} more: see --kernel or --json.", findings.len() - most));
     }
 }
 
-/// Such as `   up to ~1.20 ms per decode step, 8.0% of wall time`.
+/// Such as `   estimated cost: up to 1.20 ms per decode step, 8.0% of wall time`.
 fn stake(finding: &Finding, report: &Report) -> String {
     let Some((share, base)) = finding.at_stake_share.zip(finding.at_stake_of) else { return String::new() };
     let gpus = report.timeline.as_ref().map_or(1, |timeline| timeline.devices.len().max(1) as u64);
@@ -64,14 +64,14 @@ fn stake(finding: &Finding, report: &Report) -> String {
             let of_step = own
                 .map(|group| time as f64 / group.wall_ns.mean as f64)
                 .filter(|own| *own > 1.2 * share && *own <= 1.0);
-            let of_step = of_step.map_or(String::new(), |own| format!(" ({} of it)", percent(Some(own))));
+            let of_step = of_step.map_or(String::new(), |own| format!(" ({} of the step)", percent(Some(own))));
             format!("{} per {phase} step{of_step}, ", precise(Some(time)))
         }
         (None, Some(time)) if gpus > 1 => format!("{} per GPU, ", duration(Some(time / gpus))),
         (None, Some(time)) => format!("{}, ", duration(Some(time))),
         (None, None) => String::new(),
     };
-    format!("   up to ~{time}{} of {}", percent(Some(share)), base.words())
+    format!("   estimated cost: up to {time}{} of {}", percent(Some(share)), base.words())
 }
 
 /// How much of the time all the findings account for.
@@ -79,7 +79,7 @@ pub fn explained(sheet: &mut Sheet, report: &Report) {
     if let Some(explained) = report.findings_explain {
         let (share, base) = (percent(Some(explained.share)), explained.of.words());
         sheet.blank();
-        sheet.paragraph("", &format!("The findings explain up to ~{share} of {base}."));
+        sheet.paragraph("", &format!("The findings explain up to {share} of {base} (estimated)."));
     }
 }
 
@@ -90,12 +90,12 @@ pub fn device_line(sheet: &mut Sheet, device: &Device) {
     let parts = [
         share("busy", "busy"),
         share("sm_active", "SMs active"),
-        share("tensor_active", "tensor cores"),
-        share("dram_bandwidth", "DRAM"),
+        share("tensor_active", "tensor cores active"),
+        share("dram_bandwidth", "DRAM bandwidth"),
         mean("busy_sm_clock_hz").map(|hertz| format!("{:.0} MHz", hertz / 1e6)),
         mean("power_watts").map(|watts| format!("{watts:.0} W")),
         mean("temperature_celsius").map(|degrees| format!("{degrees:.0} C")),
-        device.metric("memory_used_bytes").map(|used| format!("up to {} used", bytes(used.max as u64))),
+        device.metric("memory_used_bytes").map(|used| format!("up to {} of memory used", bytes(used.max as u64))),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
     if !parts.is_empty() {

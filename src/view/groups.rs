@@ -17,8 +17,8 @@ impl Page {
             Grouping::Class => ("class", ""),
             Grouping::Module => ("module", "class"),
             Grouping::Operator => return self.operators(report),
-            Grouping::CallSite => ("call site", "within"),
-            Grouping::Line => ("line", "text"),
+            Grouping::CallSite => ("call site", "called from"),
+            Grouping::Line => ("line", "source"),
             Grouping::Shape => ("shape", "variant"),
             Grouping::Phase => ("phase", ""),
             Grouping::Tokens => ("tokens", ""),
@@ -44,20 +44,23 @@ impl Page {
         let mut sheet = self.begin(report);
         sheet.blank();
         let columns = [
-            Figure("share"),
+            Figure(share_title(&report.totals)),
             Figure("time"),
             Figure("launches"),
             Figure("samples"),
             Text(title),
             Text(detail),
-            Text("waits on"),
+            Text("stall reason"),
             Text("kernels"),
         ];
         sheet.table(columns, rows.collect());
         sheet.more(groups.len(), self.top);
         if groups.iter().take(self.top).any(|group| group.figures.estimated) {
-            let method =
-                if is_by_line { "a kernel's time, shared out by samples" } else { "samples shared out by time" };
+            let method = if is_by_line {
+                "each kernel's time is divided among its lines in proportion to their samples"
+            } else {
+                "each kernel's samples are divided among the rows in proportion to their time"
+            };
             sheet.paragraph("~ ", &format!("An estimate: {method}."));
         }
         super::overview::estimated_times(&mut sheet, report);
@@ -65,19 +68,20 @@ impl Page {
     }
 
     pub fn tree(&self, report: &Report) -> String {
-        let title = match report.host {
-            Some(_) => "from the thread down to its state",
-            None => "from the entry down to the warp state",
+        let (share, title) = match report.host {
+            Some(_) => ("% of thread time", "thread, call stack, thread state"),
+            None => (share_title(&report.totals), "call stack, [kernel], warp state"),
         };
         let mut rows = Vec::new();
         self.branches(report.tree.as_deref().unwrap_or_default(), 0, false, &mut rows);
+        let forks = rows.iter().any(|row| row[3].trim_start().starts_with("+ "));
         let mut sheet = self.begin(report);
         sheet.blank();
-        sheet.table([Figure("share"), Figure("time"), Figure("launches"), Text(title)], rows);
-        sheet.paragraph(
-            "~ ",
-            "An estimate. Native frames that only pass a call on, and branches under 0.5%, are in --json.",
-        );
+        sheet.table([Figure(share), Figure("time"), Figure("launches"), Text(title)], rows);
+        if forks {
+            sheet.paragraph("+ ", "A branch starts here. Each row below it without a + is one level deeper.");
+        }
+        sheet.paragraph("", "Native wrapper frames and branches under 0.5% are hidden; --json includes them.");
         self.end(sheet, report, &[])
     }
 

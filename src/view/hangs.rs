@@ -41,7 +41,7 @@ pub fn all(sheet: &mut Sheet, report: &Report, most: usize) {
 pub fn warning(sheet: &mut Sheet, report: &Report) {
     if let Some(hang) = report.hangs.first().filter(|hang| hang.state == HangState::Ongoing) {
         let (time, inference) = (duration(Some(hang.duration_ns())), finding(hang).inference);
-        sheet.warning(&format!("Stuck step, for {time}. {inference} pping report says more."));
+        sheet.warning(&format!("A step has been stuck for {time}. {inference} `pping report` shows the details."));
     }
 }
 
@@ -49,12 +49,12 @@ fn show(sheet: &mut Sheet, hang: &Hang, has_all_stacks: bool) {
     let finding = finding(hang);
     let state = match hang.state {
         HangState::Ongoing => "still stuck",
-        HangState::Recovered => "over",
+        HangState::Recovered => "recovered",
         HangState::ProcessEnded | HangState::RecordingEnded => "not seen to recover",
     };
     sheet.blank();
     sheet.warning(&format!(
-        "Stuck step from {}, {}, {state}",
+        "Stuck step at {}, for {}, {state}",
         local_time(hang.from_ns),
         duration(Some(hang.duration_ns()))
     ));
@@ -116,7 +116,7 @@ fn row(process: &HangProcess) -> [String; 9] {
         process.label(),
         process.pid.to_string(),
         if process.waits_for_gpu && process.state == "running" { "waits for GPU" } else { process.state }.into(),
-        or_dash(step.map(|step| format!("{} {}", step.number, if step.is_open { "open" } else { "ended" }))),
+        or_dash(step.map(|step| format!("{} {}", step.number, if step.is_open { "running" } else { "ended" }))),
         count(step.and_then(|step| step.requests).or(process.runnable_requests)),
         count(
             step.and_then(|step| step.collectives).filter(|_| process.world_size != Some(1) && process.rank.is_some()),

@@ -7,7 +7,7 @@ use super::figures::*;
 use super::sheet::Column::{Figure, Text};
 
 pub const NO_HOST_SAMPLES: &str = "There are no host samples in this selection. pping records them by default \
-    (--record host); other profilers' files have none, and neither has a selection by tokens or by a range's name";
+    (--record host); they are not available for other profilers' files, or when you select by tokens or by range name";
 
 impl Page {
     pub fn host(&self, report: &Report) -> String {
@@ -41,7 +41,7 @@ impl Page {
             ]
         });
         let columns = [
-            Figure("of threads' time"),
+            Figure("% of thread time"),
             Figure("time"),
             Text("innermost function"),
             Text("state"),
@@ -50,7 +50,7 @@ impl Page {
         sheet.blank();
         sheet.table(columns, functions.collect());
         sheet.more(host.functions.len(), self.top);
-        sheet.paragraph("~ ", "An estimate from samples. It is wall time, so waiting counts too.");
+        sheet.paragraph("~ ", "An estimate from CPU samples. These times are wall time, so they include waiting.");
         let phase = report.steps.as_ref().filter(|steps| steps.phases.len() > 1).map(|steps| steps.phases[0].phase);
         let next = ["--host --tree".into()].into_iter().chain(phase.map(|phase| format!("--host --phase {phase}")));
         self.end(sheet, report, &next.collect::<Vec<_>>())

@@ -10,9 +10,9 @@ use super::sheet::Sheet;
 
 pub fn bound(roofline: Option<&Roofline>) -> &'static str {
     match roofline.and_then(|roofline| roofline.bound) {
-        Some(Bound::Memory) => "~memory",
-        Some(Bound::Compute) => "~compute",
-        Some(Bound::Latency) => "~latency",
+        Some(Bound::Memory) => "memory (est.)",
+        Some(Bound::Compute) => "compute (est.)",
+        Some(Bound::Latency) => "latency (est.)",
         None => "-",
     }
 }
@@ -21,9 +21,9 @@ pub fn occupancy(occupancy: Option<Occupancy>) -> String {
     let Some(occupancy) = occupancy else { return "-".into() };
     let limiter = match occupancy.limited_by {
         _ if occupancy.theoretical >= 1.0 => "",
-        Limiter::Registers => " (registers)",
-        Limiter::SharedMemory => " (shared memory)",
-        Limiter::Warps | Limiter::Blocks => " (block size)",
+        Limiter::Registers => " (limit: registers)",
+        Limiter::SharedMemory => " (limit: shared memory)",
+        Limiter::Warps | Limiter::Blocks => " (limit: block size)",
     };
     let about = if occupancy.grid_estimated { "~" } else { "" };
     format!("{}{limiter}, {about}{:.2} waves", whole_percent(occupancy.theoretical), occupancy.waves)
@@ -46,15 +46,17 @@ pub fn roofline(sheet: &mut Sheet, kernel: &Kernel) {
     };
     let flops = amount(roofline.flops, roofline.flops_range, roofline.flops_at_least, metric);
     let requested = amount(roofline.bytes, roofline.bytes_range, roofline.bytes_at_least, bytes);
-    let intensity = roofline.intensity.map_or(String::new(), |intensity| format!(", {intensity:.2} FLOP a byte"));
+    let intensity = roofline.intensity.map_or(String::new(), |intensity| format!(", {intensity:.2} FLOP per byte"));
     let verdict =
         if roofline.bound.is_some() { format!("bound by {}", bound(Some(roofline))) } else { "no verdict".into() };
     sheet.paragraph(LEAD, &format!("{verdict}. {}", roofline.bound_reason));
     let indent = " ".repeat(LEAD.len());
-    sheet.paragraph(&indent, &format!("A launch does {flops} FLOP and requests {requested}{intensity}."));
+    sheet.paragraph(
+        &indent,
+        &format!("One launch performs {flops} FLOP and requests {requested} from memory{intensity}."),
+    );
     if let Some(achieved) = roofline.achieved {
-        let arithmetic =
-            achieved.compute_roof_share.map(|share| format!("{} of peak arithmetic", share.percent_range()));
+        let arithmetic = achieved.compute_roof_share.map(|share| format!("{} of peak FLOP/s", share.percent_range()));
         if let roofs @ [_, ..] = &arithmetic.into_iter().chain(achieved.requests_in_words()).collect::<Vec<_>>()[..] {
             sheet.paragraph(&indent, &format!("That is {}.", roofs.join(", and ")));
         }
@@ -89,9 +91,13 @@ pub fn static_lines(sheet: &mut Sheet, kernel: &Kernel, top: usize) {
     sheet.blank();
     let local =
         format!("{} local loads and stores, {} of them in loops", code.local_accesses, code.local_accesses_in_loops);
-    sheet.paragraph("Static: ", &format!("counts of instructions in the code, not of executions. It has {local}."));
+    sheet.paragraph(
+        "Static analysis: ",
+        &format!("these are counts of instructions in the code, not of executions. The code has {local}."),
+    );
     if !code.lines.is_empty() {
-        sheet.table([Text("line"), Text("loads"), Text("stores"), Figure("excess"), Text("text")], rows.collect());
+        sheet.table([Text("line"), Text("loads"), Text("stores"), Figure("excess"), Text("source")], rows.collect());
         sheet.more(code.lines.len(), top);
+        sheet.define("excess", "the memory transactions of the line's worst access, divided by the ideal number.");
     }
 }

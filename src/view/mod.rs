@@ -33,7 +33,7 @@ use self::sheet::Sheet;
 use crate::output::quoted;
 
 pub const SIMULATED: &str = "SIMULATED: these figures come from the stand-in driver, not from a GPU";
-const NO_KERNELS: &str = "No kernel ran in this window.";
+const NO_KERNELS: &str = "No kernel ran in this time window.";
 
 pub struct Page {
     /// As typed.
@@ -80,9 +80,9 @@ impl Page {
             let live = if report.source.live { ", still recording" } else { "" };
             let when = match capture::is_dated(events.from_ns) {
                 true => format!(" from {}", local_time(events.from_ns)),
-                false => "; the file states no date".into(),
+                false => "; the file has no date".into(),
             };
-            sheet.paragraph("", &format!("{}{when}{live}", duration(Some(end - start))));
+            sheet.paragraph("", &format!("Time window: {}{when}{live}", duration(Some(end - start))));
         }
         sheet
     }
@@ -92,7 +92,7 @@ impl Page {
         let loss = &report.loss;
         let lost = [
             (loss.records, "records"),
-            (loss.launches, "launches' GPU times"),
+            (loss.launches, "GPU times of launches"),
             (report.steps.as_ref().map_or(0, |steps| steps.lost), "steps"),
             (loss.samples, "samples"),
             (loss.stacks, "stacks"),
@@ -104,24 +104,26 @@ impl Page {
             .map(|(amount, what)| format!("{} {what}", count(Some(*amount))))
             .collect();
         sheet.blank();
+        sheet.legend();
         match (lost.is_empty(), loss.is_lower_bound) {
-            (true, false) => sheet.paragraph("Lost: ", "nothing."),
-            (true, true) => sheet.paragraph("Lost: ", "an unknown amount; see the notes."),
+            (true, false) => sheet.paragraph("", "No records were dropped."),
+            (true, true) => sheet.paragraph("Lost: ", "an unknown amount of data; see the notes."),
             (false, false) => sheet.paragraph("Lost: ", &lost.join(", ")),
             (false, true) => sheet.paragraph("Lost: ", &format!("at least {}; see the notes.", lost.join(", "))),
         }
         if let Some(share) = report.overhead.share {
             sheet.paragraph(
-                "Cost: ",
-                &format!("the profiler held the engine's threads for up to {} of wall time.", small_percent(share)),
+                "Overhead: ",
+                &format!("the profiler blocked the engine's threads for up to {} of wall time.", small_percent(share)),
             );
         }
         if let (Some(all), raw) = (report.window.retained_summaries, report.window.retained_events)
             && raw.is_none_or(|raw| raw.from_ns > all.from_ns)
         {
-            let events =
-                raw.map_or("no single events".into(), |raw| format!("single events since {}", local_time(raw.from_ns)));
-            sheet.paragraph("Kept: ", &format!("summaries since {}, {events}.", local_time(all.from_ns)));
+            let events = raw.map_or("no individual events".into(), |raw| {
+                format!("individual events since {}", local_time(raw.from_ns))
+            });
+            sheet.paragraph("Stored: ", &format!("summaries since {}, {events}.", local_time(all.from_ns)));
         }
         report.source.notes.iter().for_each(|note| sheet.paragraph("Note: ", &format!("{note}.")));
         let inputs: Vec<_> = self.inputs.iter().map(|input| quoted(input)).collect();

@@ -35,16 +35,16 @@ impl Page {
         let mut sheet = self.begin(report);
         sheet.blank();
         let columns = [
-            Figure("share"),
+            Figure(share_title(&report.totals)),
             Figure("time"),
             Figure("calls"),
             Text("operator"),
             Text("size"),
-            Text("reached"),
+            Text("achieved"),
             Figure("FLOP/s"),
             Figure("bytes/s"),
             Figure("padding"),
-            Text("by samples"),
+            Text("from PC samples"),
             Text("module"),
             Text("kernels"),
         ];
@@ -68,7 +68,7 @@ fn row(group: &Group, operator: &OperatorFigures) -> [String; 12] {
     };
     let sampled = operator.from_samples.as_ref().and_then(|sampled| {
         let mark = if sampled.disagreement.is_some() { " (!)" } else { "" };
-        Some(format!("{} of its roof{mark}", sampled.roof_share?.percent_range()))
+        Some(format!("{} of peak{mark}", sampled.roof_share?.percent_range()))
     });
     let tensors = operator.shapes.iter().flatten().filter(|shape| !shape.is_empty());
     let shapes = || tensors.map(|shape| format!("{shape:?}")).collect::<Vec<_>>().join(" ");
@@ -103,7 +103,7 @@ fn other_shapes(groups: &[&Group], time: Option<u64>) -> [String; 12] {
     let at_peak = groups.iter().map(|group| Some(group.operator.as_ref()?.share_of_peak? * own_time(group)));
     if let Some((at_peak, time)) = at_peak.sum::<Option<f64>>().zip(time.filter(|&time| time > 0)) {
         let is_estimate = is_estimate || operators().any(|operator| operator.work_estimated);
-        row[5] = marked(format!("{} of their peaks", whole_percent(at_peak / time as f64)), is_estimate);
+        row[5] = marked(format!("{} of peak, on average", whole_percent(at_peak / time as f64)), is_estimate);
     }
     let modules = BTreeSet::from_iter(operators().flat_map(|operator| operator.modules.iter().cloned()));
     row[10] = first_of(&Vec::from_iter(modules));
@@ -119,22 +119,26 @@ fn explain(sheet: &mut Sheet, report: &Report, shown: &[(&Group, &OperatorFigure
         operator.operator.is_none() && group.label.ends_with("in a graph)")
     };
     let notes = [
-        (any(|operator| operator.work_estimated), "~ ", "An estimate: the shapes do not show all of the work."),
+        (
+            any(|operator| operator.work_estimated),
+            "~ ",
+            "An estimate: the tensor shapes do not fully determine the work.",
+        ),
         (
             any(|operator| operator.above_peak),
             "",
-            "Above the peak means that a cache held the data, or that the formula does not fit the call.",
+            "A rate above the peak means that the data was in a cache, or that the formula does not fit the call.",
         ),
         (
             any(|operator| operator.padding_share > Some(0.0)),
             "",
-            "Padding is the part of the rates that is for rows beyond the step's tokens. What is reached leaves it out.",
+            "Padding is the share of FLOP/s and bytes/s that is spent on padded rows. The \"achieved\" column excludes padding.",
         ),
-        (has_work && peaks().any(|peaks| peaks.from_datasheet), "", "The peaks are from the GPU's datasheet."),
+        (has_work && peaks().any(|peaks| peaks.from_datasheet), "", "The peak rates are from the GPU's datasheet."),
         (
             has_work && peaks().all(|peaks| peaks.dram_bytes_per_second.is_none()),
             "",
-            "The peaks of this GPU are unknown.",
+            "The peak rates of this GPU are unknown.",
         ),
         (
             is_import && any(|operator| operator.operator.is_some()) && !any(|operator| operator.shapes.is_some()),
@@ -144,7 +148,7 @@ fn explain(sheet: &mut Sheet, report: &Report, shown: &[(&Group, &OperatorFigure
         (
             is_import && shown.iter().any(in_graph),
             "",
-            "For the operators in graphs, also give a trace of the graphs' capture, or record without graphs.",
+            "To see the operators inside CUDA graphs, also pass a trace of the graph capture, or record without graphs.",
         ),
     ];
     notes.into_iter().filter(|note| note.0).for_each(|(_, lead, text)| sheet.paragraph(lead, text));

@@ -36,11 +36,11 @@ impl Page {
             if totals.kernels == 1 { "" } else { "s" }
         )];
         sums.extend(kernel_time(totals));
-        sums.extend(totals.samples.map(|samples| format!("{} samples", count(Some(samples)))));
+        sums.extend(totals.samples.map(|samples| format!("{} PC samples", count(Some(samples)))));
         sheet.paragraph("", &sums.join(", "));
         if totals.kernels_start_early() {
             let all = duration(totals.time_ns);
-            sheet.paragraph("", &format!("Kernels start early and wait for the ones before them. Times here are own times, without that wait; the durations add up to {all}."));
+            sheet.paragraph("", &format!("Kernels start early and wait for the previous kernel (programmatic dependent launch). This report shows exclusive times, without that wait. The full durations add up to {all}."));
         }
         whole_graphs(&mut sheet, report);
         timeline::headline(&mut sheet, report);
@@ -52,17 +52,17 @@ impl Page {
         }
 
         sheet.blank();
-        let share_title = if totals.shares_are_of_samples { "of samples" } else { "of kernel time" };
+
         let columns = [
-            Figure(share_title),
+            Figure(share_title(totals)),
             Figure("time"),
             Figure("launches"),
             Text("kernel"),
-            Text("waits on"),
-            Text("bound"),
-            Text("hot line"),
-            Text("from"),
-            Figure(if totals.kernels_start_early() { "mean" } else { "p50" }),
+            Text("stall reason"),
+            Text("bound by"),
+            Text("hottest line"),
+            Text("call site"),
+            Figure(if totals.kernels_start_early() { "mean" } else { "median" }),
             Text("class"),
         ];
         sheet.table(columns, report.kernels.iter().take(self.top).map(|kernel| row(kernel, totals)).collect());
@@ -98,7 +98,7 @@ fn leading_findings(sheet: &mut Sheet, report: &Report) {
 
 pub(super) fn estimated_times(sheet: &mut Sheet, report: &Report) {
     if report.totals.estimated_time_ns > 0 {
-        sheet.paragraph("~ ", "An estimated time: the kernel ran in graphs that were timed as wholes.");
+        sheet.paragraph("~ ", "An estimated time: the kernel ran in CUDA graphs that were timed as a whole.");
     }
 }
 
@@ -107,7 +107,7 @@ fn whole_graphs(sheet: &mut Sheet, report: &Report) {
         let (replays, time) = (count(Some(work.launches)), duration(work.time_ns));
         sheet.paragraph(
             "",
-            &format!("{replays} graph replays, {time}, were timed as wholes: their kernels have no rows."),
+            &format!("{replays} graph replays ({time}) were timed as a whole, so their kernels are not listed."),
         );
     }
 }
@@ -120,7 +120,7 @@ fn row(kernel: &Kernel, totals: &Totals) -> [String; 10] {
     let from = kernel.main_call_site.as_ref().map(|main| {
         // The column has no room for both, and the module says more than the line.
         let place = main.module.as_ref().unwrap_or(&main.label);
-        if main.others == 0 { place.clone() } else { format!("{place} +{}", main.others) }
+        if main.others == 0 { place.clone() } else { format!("{place} +{} more", main.others) }
     });
     // Only durations have quantiles.
     let typical =
@@ -153,12 +153,12 @@ pub(super) fn warp_states(
         if families.is_empty() { String::new() } else { format!(" ({})", named.collect::<Vec<_>>().join(", ")) };
     let slots = issue_slot_use.map_or(String::new(), |used| format!("; {} of issue slots used", percent(Some(used))));
     let [issued, ready, stalled] = [states.issued, states.ready, states.stalled].map(|share| percent(Some(share)));
-    sheet.paragraph("Warps: ", &format!("issued {issued}, ready {ready}, stalled {stalled}{because}{slots}"));
+    sheet.paragraph("Warp samples: ", &format!("issued {issued}, ready {ready}, stalled {stalled}{because}{slots}"));
 }
 
 fn transfers(sheet: &mut Sheet, report: &Report) {
     let kinds = report.transfers.iter().map(|row| {
-        format!("{} {} x, {}, {}", row.kind, count(Some(row.count)), bytes(row.bytes), duration(row.time_ns))
+        format!("{} {} ({} in {})", count(Some(row.count)), row.kind, bytes(row.bytes), duration(row.time_ns))
     });
     if !report.transfers.is_empty() {
         sheet.blank();

@@ -11,7 +11,7 @@ impl Page {
         let (mut sheet, all) = (self.begin(report), report.groups.as_deref().unwrap_or_default());
         let graph_of = |group: &Group| group.position.as_ref().map(|position| position.graph);
         if all.iter().all(|group| group.position.is_none()) {
-            sheet.paragraph("", "No kernel of a CUDA graph has a time in this window.");
+            sheet.paragraph("", "No kernel of a CUDA graph was timed in this time window.");
             return self.end(sheet, report, &["--by module".into()]);
         }
         let mut room = self.top;
@@ -29,11 +29,11 @@ impl Page {
             let positions = || groups.iter().filter_map(|group| group.position.as_ref());
             let layers = match positions().filter(|position| position.repeats > 1).count() {
                 0 => String::new(),
-                layer => format!(", with {} repeats of a layer of {layer}", graph.layers),
+                layer => format!(", including {} repeats of a layer of {layer} kernels", graph.layers),
             };
             sheet.blank();
             sheet.heading(&format!(
-                "Graph {}: {} kernels{layers}. {} of {}; {share} of kernel time.",
+                "Graph {}: {} kernels{layers}. {} of {} each; {share} of kernel time.",
                 graph.graph,
                 positions().map(|position| position.repeats).sum::<u64>(),
                 amount(graph.replays as f64, "replay"),
@@ -42,9 +42,9 @@ impl Page {
             let columns = [
                 Figure("position"),
                 Figure("repeats"),
-                Figure("each"),
+                Figure("per launch"),
                 Figure("per replay"),
-                Figure("of kernel time"),
+                Figure("% of kernel time"),
                 Text("kernel"),
                 Text("class"),
                 Text("module"),
@@ -54,7 +54,7 @@ impl Page {
         }
         sheet.more(all.iter().filter(|group| group.position.is_some()).count(), self.top);
         if report.timeline.as_ref().is_some_and(|timeline| timeline.coverage < 1.0) {
-            sheet.paragraph("", "These are the window's latest replays. --from and --to choose others.");
+            sheet.paragraph("", "These are the last replays in the time window. Select others with --from and --to.");
         }
         super::overview::estimated_times(&mut sheet, report);
         self.end(sheet, report, &[])
@@ -71,7 +71,7 @@ fn row(group: &Group) -> Option<[String; 8]> {
         marked(duration(mean(figures.launches?)), figures.time_estimated),
         marked(precise(mean(position.replays)), figures.time_estimated),
         marked(percent(figures.share), figures.time_estimated),
-        if others > 0 { format!("{} +{others}", group.label) } else { group.label.clone() },
+        if others > 0 { format!("{} +{others} more", group.label) } else { group.label.clone() },
         position.class.clone(),
         group.detail.clone().unwrap_or_default(),
     ])

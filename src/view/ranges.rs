@@ -28,10 +28,10 @@ impl Page {
             let columns = [
                 Figure("capture range"),
                 Text("opened by"),
-                Text("from"),
-                Figure("length"),
+                Text("start"),
+                Figure("duration"),
                 Figure("launches"),
-                Figure("time"),
+                Figure("kernel time"),
             ];
             sheet.table(columns, rows.collect());
         }
@@ -53,7 +53,14 @@ impl Page {
             ]
         });
         sheet.table(
-            [Figure("share"), Figure("time"), Figure("launches"), Text("range"), Text("domain"), Text("within")],
+            [
+                Figure(share_title(&report.totals)),
+                Figure("time"),
+                Figure("launches"),
+                Text("range"),
+                Text("domain"),
+                Text("enclosing ranges"),
+            ],
             rows.collect(),
         );
         sheet.more(report.ranges.len(), self.top);

@@ -8,7 +8,7 @@ pub use self::summary::summary;
 use super::figures::{duration, marked};
 use super::sheet::{Column, Sheet};
 
-const SIMULATED: &str = "SIMULATED: the stand-in driver made the capture's figures up";
+const SIMULATED: &str = "SIMULATED: the capture's figures come from the stand-in driver, not from a GPU";
 
 fn rounded(nanoseconds: Option<f64>) -> String {
     duration(nanoseconds.map(|time| time.round() as u64))

@@ -39,11 +39,24 @@ impl Quoting {
 pub struct Sheet {
     text: String,
     width: usize,
+    /// The headings of the columns that the latest table shows.
+    shown_titles: Vec<String>,
+    /// The marks that the text uses, which `legend` explains.
+    has_estimate: bool,
+    has_unknown: bool,
+    has_cut_text: bool,
 }
 
 impl Sheet {
     pub fn new(width: usize) -> Self {
-        Self { text: String::new(), width }
+        Self {
+            text: String::new(),
+            width,
+            shown_titles: Vec::new(),
+            has_estimate: false,
+            has_unknown: false,
+            has_cut_text: false,
+        }
     }
 
     pub fn into_text(self) -> String {
@@ -108,6 +121,9 @@ impl Sheet {
     }
 
     fn styled(&mut self, style: Style, line: &str) {
+        // A tilde before a letter or a slash belongs to a name or a path.
+        self.has_estimate |=
+            line.split('~').skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_digit() || next == '<'));
         self.text += &format!("{style}{}{style:#}\n", line.trim_end());
     }
 
@@ -128,6 +144,12 @@ impl Sheet {
                 None => _ = shown.pop(),
             }
         }
+        self.shown_titles = shown.iter().map(|&index| titles[index].clone()).collect();
+        for (cell, width) in rows.iter().flat_map(|row| shown.iter().map(|&index| (&row[index], widths[index]))) {
+            self.has_estimate |= cell.starts_with('~') && !cell.starts_with("~/");
+            self.has_unknown |= cell == "-";
+            self.has_cut_text |= display_width(cell) > width;
+        }
         for (style, row) in
             [(Style::new().dimmed(), &titles)].into_iter().chain(rows.iter().map(|row| (Style::new(), row)))
         {
@@ -137,6 +159,28 @@ impl Sheet {
                 if matches!(columns[index], Column::Figure(_)) { padding + &cell } else { cell + &padding }
             });
             self.styled(style, &cells.collect::<Vec<_>>().join(GAP));
+        }
+    }
+
+    /// Explains a column of the latest table, if that table shows it. Returns whether it does.
+    pub fn define(&mut self, title: &str, meaning: &str) -> bool {
+        let is_shown = self.shown_titles.iter().any(|shown| shown == title);
+        if is_shown {
+            self.paragraph("", &format!("\"{title}\": {meaning}"));
+        }
+        is_shown
+    }
+
+    /// Explains the marks that the text has used so far, and no others.
+    pub fn legend(&mut self) {
+        let marks = [
+            (self.has_estimate, "~ marks an estimate."),
+            (self.has_unknown, "- means unknown or not applicable."),
+            (self.has_cut_text, "… marks text that was shortened to fit."),
+        ];
+        let used: Vec<_> = marks.into_iter().filter_map(|(is_used, meaning)| is_used.then_some(meaning)).collect();
+        if !used.is_empty() {
+            self.paragraph("Legend: ", &used.join(" "));
         }
     }
 

@@ -22,13 +22,13 @@ pub fn headline(sheet: &mut Sheet, report: &Report) {
             let (wall, when) = (precise(Some(worst.wall_ns)), local_time(worst.from_ns));
             let usual = worst
                 .usual_wall_ns
-                .map_or(String::new(), |usual| format!(" against the usual {}", precise(Some(usual))));
+                .map_or(String::new(), |usual| format!(" (a similar step usually takes {})", precise(Some(usual))));
             let cause = worst.causes.iter().flatten().next().filter(|cause| cause.kind != CauseKind::Unknown);
-            let cause = cause.map_or(String::new(), |cause| format!(", with {}", cause.words()));
+            let cause = cause.map_or(String::new(), |cause| format!(", including {}", cause.words()));
             // The first steps of a kind have nothing to be compared with, and can be longer still.
             let mut longest = steps.phases.iter().filter(|phase| phase.phase == worst.phase).map(|phase| phase.wall_ns);
             sheet.paragraph(
-                if longest.any(|times| times.max > worst.wall_ns) { "Also slow: " } else { "Slowest: " },
+                if longest.any(|times| times.max > worst.wall_ns) { "Slow step: " } else { "Slowest step: " },
                 &format!("step {} took {wall}{usual}, at {when}{cause} (--steps).", worst.number),
             );
         }
@@ -38,7 +38,7 @@ pub fn headline(sheet: &mut Sheet, report: &Report) {
     });
     if let shown @ [_, ..] = &ranges.take(8).collect::<Vec<_>>()[..] {
         let more = if report.capture_ranges.len() > shown.len() { " and more" } else { "" };
-        sheet.paragraph("Capture ranges: ", &format!("{}{more}; --range N shows one alone.", shown.join(", ")));
+        sheet.paragraph("Capture ranges: ", &format!("{}{more}; --range N selects one range.", shown.join(", ")));
     }
 }
 
@@ -47,7 +47,7 @@ impl Page {
         let mut sheet = self.begin(report);
         super::hangs::all(&mut sheet, report, self.top);
         let Some(steps) = &report.steps else {
-            sheet.paragraph("", "There are no steps. pping-vllm marks them, and so does pping_cupti.step.");
+            sheet.paragraph("", "There are no steps. Record with pping-vllm, or mark steps with pping_cupti.step.");
             return self.end(sheet, report, &[]);
         };
         sheet.blank();
@@ -119,26 +119,30 @@ fn groups(sheet: &mut Sheet, title: &str, groups: &[StepGroup], most: usize) {
         Figure("steps"),
         Figure("requests"),
         Figure("tokens"),
-        Figure("step p50"),
-        Figure("max"),
-        Figure("kernels"),
+        Figure("median step"),
+        Figure("longest"),
+        Figure("kernel time"),
         Figure("in collectives"),
-        Figure("idle"),
+        Figure("GPU idle"),
     ];
     match groups {
-        [] => sheet.paragraph("", "No step has been measured in this window."),
+        [] => sheet.paragraph("", "No step has been measured in this time window."),
         _ => sheet.table(columns, groups.iter().take(most).map(row).collect()),
     }
     sheet.more(groups.len(), most);
 }
 
 fn asides(sheet: &mut Sheet, steps: &Steps) {
+    if !steps.phases.is_empty() {
+        sheet.paragraph("", "Requests, tokens and GPU times are means per step.");
+    }
     if steps.phases.iter().any(|group| group.inferred) {
-        sheet.paragraph("* ", "Inferred from counts of requests; the steps have no token counts.");
+        sheet.paragraph("* ", "The phase is inferred from request counts, because the steps have no token counts.");
     }
     if steps.unfinished > 0 {
         let lost = Some(steps.lost).filter(|&lost| lost > 0);
-        let lost = lost.map_or(String::new(), |lost| format!(" Of these, {lost} were lost whole, and are in no row."));
+        let lost = lost
+            .map_or(String::new(), |lost| format!(" Of these, {lost} were lost completely, and are not in the table."));
         sheet.paragraph(
             "Unfinished: ",
             &format!("{} of the steps, which are counted but have no times.{lost}", steps.unfinished),
@@ -150,7 +154,7 @@ fn asides(sheet: &mut Sheet, steps: &Steps) {
     };
     steps.between.into_iter().for_each(|work| sheet.paragraph("Outside steps: ", &format!("{}.", words(work))));
     if let Some(work) = steps.startup {
-        sheet.paragraph("Start-up: ", &format!("{}, left out (--include-startup).", words(work)));
+        sheet.paragraph("Start-up: ", &format!("{}, excluded (--include-startup includes them).", words(work)));
     }
 }
 
@@ -158,17 +162,17 @@ fn model_line(sheet: &mut Sheet, model: &ModelRoofline) {
     let known = model.phases.iter().filter(|phase| phase.mfu.or(phase.bandwidth_use).is_some());
     let phases = known.map(|phase| {
         let [mfu, bandwidth] = [phase.mfu, phase.bandwidth_use].map(|share| marked(percent(share), true));
-        format!("{} MFU {mfu}, bandwidth {bandwidth}", phase.phase)
+        format!("{} {mfu} of peak FLOP/s (MFU), {bandwidth} of DRAM bandwidth", phase.phase)
     });
     if let phases @ [_, ..] = &phases.collect::<Vec<_>>()[..] {
-        sheet.paragraph("Model (analytic): ", &phases.join("; "));
+        sheet.paragraph("Model utilization: ", &phases.join("; "));
     }
     beyond_peak(sheet, model);
 }
 
 fn beyond_peak(sheet: &mut Sheet, model: &ModelRoofline) {
     for (phase, reason) in model.phases.iter().filter_map(|row| Some((row.phase, row.missing?))) {
-        sheet.paragraph("", &format!("A share of the peak is left out for {phase}: {reason}."));
+        sheet.paragraph("", &format!("Utilization is not shown for {phase}: {reason}."));
     }
 }
 
@@ -178,7 +182,7 @@ fn model_table(sheet: &mut Sheet, model: &ModelRoofline) {
         false => String::new(),
     };
     sheet.heading(&format!(
-        "{} ({} parameters{active}): analytic, for one step on one GPU",
+        "{} ({} parameters{active}): work per step on one GPU, calculated from the model's sizes",
         model.name,
         marked(metric(model.parameters), model.parameters_estimated)
     ));
@@ -199,10 +203,11 @@ fn model_table(sheet: &mut Sheet, model: &ModelRoofline) {
         Figure("bytes"),
         Figure("FLOPs/byte"),
         Figure("MFU"),
-        Figure("bandwidth"),
-        Text("lower roof"),
+        Figure("% of DRAM bandwidth"),
+        Text("bound by"),
     ];
     sheet.table(columns, rows.collect());
+    sheet.define("MFU", "model FLOPs utilization, the share of the GPU's peak FLOP/s that the model's FLOPs reach.");
     beyond_peak(sheet, model);
     if model.weights_without_formula >= 0.001 {
         let share = percent(Some(model.weights_without_formula));
@@ -212,7 +217,7 @@ fn model_table(sheet: &mut Sheet, model: &ModelRoofline) {
     if !model.includes_attention {
         sheet.paragraph(
             "",
-            "Attention and reads of the KV cache are left out: the engine did not give the requests' lengths.",
+            "Attention and reads of the KV cache are not counted: the engine did not report the requests' lengths.",
         );
     }
 }
@@ -230,9 +235,6 @@ fn causes(sheet: &mut Sheet, steps: &[Step]) {
     });
     sheet.blank();
     sheet.table([Figure("step"), Figure("rank"), Figure("time"), Text("cause")], rows.collect());
-    if causes().any(|(_, cause)| cause.estimated) {
-        sheet.paragraph("", "~ marks an estimate.");
-    }
 }
 
 fn singles(sheet: &mut Sheet, steps: &[Step]) {
@@ -254,15 +256,16 @@ fn singles(sheet: &mut Sheet, steps: &[Step]) {
     let columns = [
         Figure("step"),
         Figure("rank"),
-        Text("at"),
+        Text("start"),
         Text("phase"),
         Figure("tokens"),
-        Figure("wall"),
-        Figure("usual"),
-        Figure("kernels"),
-        Figure("idle"),
-        Figure("profiler's pause"),
+        Figure("wall time"),
+        Figure("similar steps"),
+        Figure("kernel time"),
+        Figure("GPU idle"),
+        Figure("profiler pause"),
         Figure("launches"),
     ];
     sheet.table(columns, steps.iter().map(row).collect());
+    sheet.define("similar steps", "the median wall time of earlier steps that are similar to this one.");
 }

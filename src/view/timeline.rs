@@ -25,19 +25,25 @@ pub fn headline(sheet: &mut Sheet, report: &Report) {
 fn collective_time(sheet: &mut Sheet, timeline: &Timeline) {
     let Some(time) = timeline.collective_time else { return };
     let spell = |time_ns| duration(Some(time_ns));
-    let gpus =
-        if timeline.devices.len() > 1 { format!(" over {} GPUs", timeline.devices.len()) } else { String::new() };
+    let gpus = if timeline.devices.len() > 1 {
+        format!(" summed over {} GPUs", timeline.devices.len())
+    } else {
+        String::new()
+    };
     let parts = match (time.unmatched_ns == time.total_ns, time.unmatched_ns) {
         (true, _) if timeline.devices.len() > 1 && !time.lacks_ranks => {
-            ". None matches one of another rank, so waiting cannot be told from the transfer".into()
+            ". No collective could be matched across ranks, so waiting time cannot be separated from transfer time"
+                .into()
         }
-        (true, _) => ". To tell waiting for late ranks from the transfer, give the other ranks' recordings too".into(),
+        (true, _) => {
+            ". To separate waiting for late ranks from transfer time, also pass the other ranks' recordings".into()
+        }
         (false, unmatched) => format!(
             ": {} waiting for late ranks, {}{} transfer{}{}",
             spell(time.waiting_ns),
             if time.lacks_ranks { "at most " } else { "" },
             spell(time.transfer_ns),
-            if time.lacks_ranks { " (the inputs lack some ranks)" } else { "" },
+            if time.lacks_ranks { " (some ranks are missing from the inputs)" } else { "" },
             if unmatched > 0 { format!(", {} with no match on another rank", spell(unmatched)) } else { String::new() }
         ),
     };
@@ -45,7 +51,7 @@ fn collective_time(sheet: &mut Sheet, timeline: &Timeline) {
     if time.start_wait_ns > 0 {
         let wait = spell(time.start_wait_ns);
         sheet
-            .paragraph("Set apart: ", &format!("one wait of {wait} at the start. Only the kernels' times include it."));
+            .paragraph("Excluded: ", &format!("one wait of {wait} at the start. Only kernel times include this wait."));
     }
 }
 
@@ -58,20 +64,20 @@ fn summary(Timeline { time, devices, coverage, idle, .. }: &Timeline) -> String 
     let busy = busy.filter(|(_, time_ns)| time.share(*time_ns) >= 0.02).filter_map(notable);
     let causes = idle.causes.iter().take(3).filter_map(|row| notable((row.cause.words(), row.time_ns)));
     format!(
-        "{}{}{}: GPU busy {}, idle {}{}{}{}{}",
-        if *coverage < 1.0 { "The latest " } else { "" },
+        "{}{} of wall time{}: GPU busy {}, idle {}{}{}{}{}",
+        if *coverage < 1.0 { "The last " } else { "" },
         duration(Some(time.wall_ns / devices.len().max(1) as u64)),
-        if devices.len() > 1 { format!(", mean of {}", devices.len()) } else { String::new() },
+        if devices.len() > 1 { format!(", mean of {} GPUs", devices.len()) } else { String::new() },
         part(time.busy_ns()),
         part(time.idle_ns),
         aside(causes.collect()),
         if time.unknown_ns > 0 { format!(", unknown {}", part(time.unknown_ns)) } else { String::new() },
         if time.profiler_ns > 0 {
-            format!(", the profiler's pauses {}", part(time.profiler_ns))
+            format!(", paused by the profiler {}", part(time.profiler_ns))
         } else {
             String::new()
         },
-        busy.map(|part| format!("; exposed {part}")).collect::<String>()
+        busy.map(|part| format!("; non-overlapped {part}")).collect::<String>()
     )
 }
 
@@ -81,13 +87,13 @@ impl Page {
         let mut next = Vec::new();
         match &report.timeline {
             None if report.totals.kernels == 0 && report.totals.whole_graphs.is_none() => sheet.paragraph("", NO_KERNELS),
-            None => sheet.paragraph("", "This window has no single timed operations. The timeline needs tracing, and events that are still kept (--retain)."),
+            None => sheet.paragraph("", "This time window has no individually timed operations. The timeline needs tracing, and events that are still stored (--retain)."),
             Some(timeline) => {
                 sheet.paragraph("", &summary(timeline));
                 collective_time(&mut sheet, timeline);
                 if timeline.coverage < 1.0 {
                     let (from, share) = (local_time(timeline.span.from_ns), percent(Some(timeline.coverage)));
-                    sheet.paragraph("", &format!("That is from {from}, {share} of the kernel time. Choose another part with --from and --to."));
+                    sheet.paragraph("", &format!("The timeline starts at {from} and covers {share} of the kernel time. Select another period with --from and --to."));
                 }
                 devices(&mut sheet, timeline);
                 self.idle(&mut sheet, &timeline.idle, timeline);
@@ -125,27 +131,33 @@ impl Page {
         let cause = |row: &IdleCause| {
             [of_idle(row.time_ns), precise(Some(row.time_ns)), count(Some(row.gaps)), row.cause.words().into()]
         };
-        let columns = [Figure("of idle"), Figure("time"), Figure("gaps"), Text("cause")];
-        self.section(sheet, "Why the GPU idled", columns, idle.causes.iter().map(cause));
+        let columns = [Figure("% of idle time"), Figure("time"), Figure("gaps"), Text("cause")];
+        self.section(sheet, "Why the GPU was idle", columns, idle.causes.iter().map(cause));
 
         let code = |row: &HostCode| {
             let time = marked(precise(Some(row.time_ns)), row.is_estimated());
             [of_idle(row.time_ns), time, row.place.name.clone()]
         };
-        let columns = [Figure("of idle"), Figure("time"), Text("host code")];
+        let columns = [Figure("% of idle time"), Figure("time"), Text("host code")];
         self.section(sheet, "What the host ran while the GPU waited for it", columns, idle.host_code.iter().map(code));
         if idle.host_code.iter().take(self.top).any(HostCode::is_estimated) {
-            sheet.paragraph("", "~ marks an estimate from samples of the thread.");
+            sheet.paragraph("~ ", "An estimate from CPU samples of the thread.");
         }
         if timeline.python_tracing {
-            sheet.paragraph("", "Python tracing was on and slows the host: these are upper bounds.");
+            sheet.paragraph("", "Python tracing was on and slows the host, so these times are upper bounds.");
         }
 
         let rows = idle.synchronizations.iter().map(|row| {
             let [idle, held] = [row.idle_ns, row.wait_ns].map(|time| precise(Some(time)));
             [idle, held, count(Some(row.count)), row.call.clone(), name(&row.site)]
         });
-        let columns = [Figure("idle after"), Figure("host held"), Figure("times"), Text("call"), Text("from")];
+        let columns = [
+            Figure("GPU idle afterwards"),
+            Figure("host blocked"),
+            Figure("calls"),
+            Text("CUDA call"),
+            Text("call site"),
+        ];
         self.section(sheet, "Synchronizations", columns, rows);
     }
 
@@ -161,9 +173,16 @@ impl Page {
                 gap.next.clone(),
             ]
         });
-        let columns =
-            [Figure("gap"), Figure("at"), Text("on"), Text("cause"), Text("host code"), Text("after"), Text("before")];
-        self.section(sheet, "The longest gaps", columns, rows);
+        let columns = [
+            Figure("duration"),
+            Figure("start"),
+            Text("GPU"),
+            Text("cause"),
+            Text("host code"),
+            Text("previous operation"),
+            Text("next operation"),
+        ];
+        self.section(sheet, "The longest idle gaps", columns, rows);
     }
 
     fn copies(&self, sheet: &mut Sheet, timeline: &Timeline) {
@@ -171,7 +190,7 @@ impl Page {
             let to = if row.to_device { "device" } else { "host" };
             [precise(Some(row.time_ns)), count(Some(row.count)), bytes(row.bytes), to.into(), name(&row.site)]
         });
-        let columns = [Figure("time"), Figure("copies"), Figure("size"), Text("to"), Text("from")];
+        let columns = [Figure("time"), Figure("copies"), Figure("size"), Text("destination"), Text("call site")];
         self.section(sheet, "Copies of pageable memory", columns, rows);
     }
 
@@ -192,16 +211,16 @@ impl Page {
         let columns = [
             Figure("pid"),
             Figure("thread"),
-            Figure("on a core"),
-            Figure("waiting for one"),
+            Figure("running"),
+            Figure("waiting for a CPU core"),
             Text("name"),
-            Text("launches"),
+            Text("launches kernels"),
         ];
-        self.section(sheet, "Host threads", columns, rows);
+        self.section(sheet, "Host threads, in % of the time that each was observed", columns, rows);
     }
 
     fn memory(&self, sheet: &mut Sheet, memory: &Memory) {
-        let whose = memory.pid.map_or("all processes, by NVML".into(), |pid| format!("pid {pid}"));
+        let whose = memory.pid.map_or("all processes, from NVML".into(), |pid| format!("pid {pid}"));
         let when = memory.peak_at_ns.map_or(String::new(), |time| format!(" at {}", local_time(time)));
         sheet.blank();
         sheet.heading(&format!("Memory on GPU {} ({whose}): peak {}{when}", memory.device, bytes(memory.peak_bytes)));
@@ -209,14 +228,20 @@ impl Page {
             let bar = |bytes: u64| BARS[((bytes as f64 / memory.peak_bytes as f64 * 7.0).round() as usize).min(7)];
             let levels = memory.over_time.chunks(2).map(|pair| pair.iter().map(|level| level.bytes).max().unwrap_or(0));
             sheet.line(&levels.map(bar).collect::<String>());
+            sheet.paragraph("", "The bars show memory in use over time, from zero to the peak.");
         }
         let rows = memory.sites.iter().take(self.top).map(|row| {
             let [held, allocated, freed] = [row.at_peak_bytes, row.allocated_bytes, row.freed_bytes].map(bytes);
             [held, count(Some(row.allocations)), allocated, freed, name(&row.site)]
         });
         if !memory.sites.is_empty() {
-            let columns =
-                [Figure("at the peak"), Figure("allocations"), Figure("allocated"), Figure("freed"), Text("from")];
+            let columns = [
+                Figure("in use at peak"),
+                Figure("allocations"),
+                Figure("allocated"),
+                Figure("freed"),
+                Text("call site"),
+            ];
             sheet.table(columns, rows.collect());
             sheet.more(memory.sites.len(), self.top);
         }
@@ -249,20 +274,23 @@ fn devices(sheet: &mut Sheet, timeline: &Timeline) {
         ]
     });
     let columns = [
-        Text(""),
-        Figure("wall"),
+        Text("GPU"),
+        Figure("wall time"),
         Figure("compute"),
         Figure("communication"),
-        Figure("waiting in it"),
+        Figure("waiting for ranks"),
         Figure("copies"),
         Figure("idle"),
         Figure("unknown"),
-        Figure("profiler's pauses"),
+        Figure("profiler pauses"),
         Figure("overlapped comm."),
         Figure("overlapped copies"),
-        Figure("launch to start p50"),
+        Figure("launch delay p50"),
         Figure("p99"),
     ];
     sheet.blank();
     sheet.table(columns, rows.collect());
+    sheet.paragraph("", "Percentages are of wall time.");
+    sheet.define("waiting for ranks", "the part of communication that is spent waiting for late ranks.");
+    sheet.define("launch delay p50", "the median time from a launch call to the start of its work on the GPU.");
 }

@@ -155,13 +155,15 @@ impl Top {
         let mut sums = vec![format!("{} launches", count(Some(totals.launches)))];
         sums.extend(kernel_time(totals));
         sums.extend(steps.iter().flat_map(|steps| &steps.phases).map(|phase| {
-            format!("{} {} steps of {}", count(Some(phase.count)), phase.phase, duration(Some(phase.wall_ns.p50)))
+            format!("{} {} steps (median {})", count(Some(phase.count)), phase.phase, duration(Some(phase.wall_ns.p50)))
         }));
         let counts = [(findings.len(), "findings"), (source.notes.len(), "notes")];
         sums.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what}: {count}")));
         sheet.paragraph("", &sums.join(", "));
         if loss.is_lower_bound || loss.records > 0 || loss.launches > 0 || loss.samples > 0 {
-            sheet.warning("Records or samples were lost, so these figures are too low. pping report says more.");
+            sheet.warning(
+                "Records or samples were lost, so these figures are too low. `pping report` shows the details.",
+            );
         }
         warp_states(&mut sheet, totals.warp_states, &totals.stall_families, totals.samples, None);
         sheet.blank();
@@ -172,8 +174,9 @@ impl Top {
         if self.report.kernels.is_empty() {
             return sheet.line(NO_KERNELS);
         }
-        let title = |title: &str, sort| format!("{title}{}", if sort == self.sort { "*" } else { "" });
-        let share = title(if self.report.totals.shares_are_of_samples { "of samples" } else { "share" }, Sort::Share);
+        let arrow = if self.sort == Sort::Name { "↑" } else { "↓" };
+        let title = |title: &str, sort| format!("{title}{}", if sort == self.sort { arrow } else { "" });
+        let share = title(share_title(&self.report.totals), Sort::Share);
         let [launches, name, mean] = [("launches", Sort::Launches), ("kernel", Sort::Name), ("mean", Sort::Mean)]
             .map(|(text, sort)| title(text, sort));
         let columns = [
@@ -181,10 +184,10 @@ impl Top {
             Figure(&launches),
             Figure(&mean),
             Text(&name),
-            Text("waits on"),
+            Text("stall reason"),
             Figure("time"),
             Figure(if self.report.totals.kernels_start_early() { "p99 with wait" } else { "p99" }),
-            Text("hot line"),
+            Text("hottest line"),
             Text("class"),
         ];
         sheet.table(columns, self.sorted().into_iter().map(row).collect());
@@ -193,7 +196,7 @@ impl Top {
     /// Without the first `heading` lines, which stay in place above it.
     fn detail_lines(&mut self, heading: usize) -> Vec<String> {
         let Some(kernel) = self.report.kernels.iter().find(|kernel| Some(&kernel.name) == self.chosen.as_ref()) else {
-            return vec![String::new(), "This kernel did not run in this window.".into()];
+            return vec![String::new(), "This kernel did not run in this time window.".into()];
         };
         let alone = vec![kernel.clone()];
         let all = std::mem::replace(&mut self.report.kernels, alone);

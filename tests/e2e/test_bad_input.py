@@ -43,7 +43,7 @@ def test_output_directories_that_are_taken_or_unwritable_are_refused(pping):
     pping.run("saxpy()")
     before = contents(pping.folder)
     for output, said in [
-        ("capture", "already holds a capture"),
+        ("capture", "already contains a capture"),
         ("profile.json", "cannot be written"),
         ("/proc/x", "cannot be written"),
     ]:

@@ -87,7 +87,7 @@ def test_ctl_opens_and_closes_a_range_that_can_be_reported_at_once(pping, trigge
     engine.paused()
     assert "no range" in ctl("stop", status=1).stderr
     ctl("start")
-    assert "open already" in ctl("start", status=1).stderr
+    assert "already open" in ctl("start", status=1).stderr
     assert json.loads(ctl("status", "--json").stdout)["ranges"]["1"]["to"] is None
     engine.resume()
     engine.paused()

@@ -46,7 +46,7 @@ def test_a_profiler_that_came_first_is_left_alone_and_named(pping, version, hold
     """
     faults = logging(*cupti_functions())
     report, (line,) = run_beside(pping, script_with(pping, first, body), cupti_version=version, faults=faults)
-    assert "another profiler holds CUPTI" in line and f"returned 39){holder};" in line
+    assert "another profiler is using CUPTI" in line and f"returned 39){holder};" in line
     assert line.removeprefix("pping: ") in notes(report)
     assert (report["kernels"], report["source"]["modes"]) == ([], [])
 
@@ -80,7 +80,7 @@ def test_a_refused_profiler_that_takes_tracing_over_is_reported_instead_of_an_id
     pping.complete(collector)
     report = pping.report()
     assert (report["totals"]["launches"], report["totals"]["samples"]) == (1100, 55_000)
-    assert not assert_accounted(report, {"saxpy": 1100}) and "took tracing over" in notes(report)
+    assert not assert_accounted(report, {"saxpy": 1100}) and "took over tracing" in notes(report)
     # The time after the last record is not shown at all, or not as idle.
     timeline = report["timeline"]
     assert timeline["unknown_ns"] >= 0.25e9 or timeline["span"]["to_ns"] < report["window"]["events"]["to_ns"] - 0.25e9
@@ -156,7 +156,7 @@ def test_each_worker_has_a_stream_of_its_own_however_it_starts_and_ends(pping):
         own = kernels(pping.report("--rank", number))
         assert (own["saxpy"]["timed_launches"], own["saxpy"]["samples"]) == (1000 * number, 50_000 * number)
         assert own["scale"]["launches"] == number
-    assert notes(report).count("without its exit handlers") == 2 and report["loss"]["is_lower_bound"]
+    assert notes(report).count("without running its exit handlers") == 2 and report["loss"]["is_lower_bound"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may lock this much memory")

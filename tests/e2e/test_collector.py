@@ -94,7 +94,7 @@ def test_an_engine_that_is_killed_leaves_a_capture_that_opens(pping):
     report = pping.run("saxpy(10); time.sleep(1.5); reduce(3); os.kill(os.getpid(), 9)", status=-signal.SIGKILL)
     saxpy, reduce = kernels(report)["saxpy"], kernels(report)["reduce"]
     assert (saxpy["launches"], saxpy["time_ns"]["total"], saxpy["samples"], reduce["launches"]) == (10, 120_000, 500, 3)
-    assert "without its exit handlers" in notes(report) and report["loss"]["is_lower_bound"]
+    assert "without running its exit handlers" in notes(report) and report["loss"]["is_lower_bound"]
 
 
 @pytest.mark.parametrize(("duration_ns", "has_hung"), [(3000, False), (3600 * 10**9, True)])
@@ -103,7 +103,7 @@ def test_an_engine_that_is_killed_while_idle_has_lost_nothing_unless_a_kernel_hu
     report = pping.run(
         "saxpy(10); reduce(1); time.sleep(4); os.kill(os.getpid(), 9)", status=-signal.SIGKILL, **profile
     )
-    assert ("without its exit handlers" in notes(report), report["loss"]["is_lower_bound"]) == (has_hung, has_hung)
+    assert ("without running its exit handlers" in notes(report), report["loss"]["is_lower_bound"]) == (has_hung, has_hung)
     assert (report["totals"]["timed_launches"], report["totals"]["samples"]) == (11 - has_hung, 510)
 
 
@@ -129,7 +129,7 @@ def test_a_full_ring_drops_and_counts(pping):
     (scale,) = report["kernels"]
     assert scale["launches"] == 500_000 and report["loss"]["records"] > 0
     assert scale["timed_launches"] + report["loss"]["records"] == 500_000
-    assert "have no time" in notes(report)
+    assert "have no GPU time" in notes(report)
 
 
 def test_report_json_is_fresh_while_the_engine_runs(pping):

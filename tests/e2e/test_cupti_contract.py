@@ -32,7 +32,7 @@ def test_without_that_library_sampling_is_off_and_the_doctor_says_why(pping):
     env = wheel_environment(pping)
     report, (line,) = run_beside(pping, env=env)
     assert_exact(report, LAUNCHES, ["trace"])
-    cause = f"libnvperf_host.so, which is neither beside {env['PPING_CUPTI']}"
+    cause = f"libnvperf_host.so, which is neither next to {env['PPING_CUPTI']}"
     assert "sampling is off" in line and cause in line
     env |= {"PPING_NVDISASM": "/no/nvdisasm"}
     said = pping("doctor", "--json", env=env).stdout

@@ -123,7 +123,7 @@ def test_a_slower_prefill_does_not_hide_behind_decode(pping):
     assert failed.stdout.startswith("SLOWER: the median step in prefill went from 4.00 ms to 6.00 ms")
     assert "the median step in prefill grew by 50.00%" in failed.stderr
     short = pping("diff", *both(pping, traffic(3, 3900), traffic(3, 5900)), "--fail-above", 5).stdout
-    assert "Not judged: prefill (+50.0%) has only 3 matched steps" in short
+    assert "No verdict: prefill (+50.0%) has only 3 matched steps" in short
 
 
 def test_no_change_is_said_only_if_no_row_changed(pping):
@@ -277,7 +277,7 @@ def test_what_spoils_a_comparison_is_warned_of(pping):
         (["old.json", "old.json", "--metric", "samples"], "Record both with sampling"),
         (["old.json", "old.json", "--new-range", "absent"], "on the new side"),
         (["old.json", "absent.json"], "absent.json"),
-        (["old.json"], "only one side"),
+        (["old.json"], "nothing to compare with"),
         (["old.json", "--old-from", "noon"], "--old-from"),
         (["old.json", "--old-from", "03:00", "--old-last", "5s"], "cannot be used with"),
     ],

@@ -151,7 +151,7 @@ def test_a_launch_that_waits_for_a_drain_is_the_profilers_pause_and_not_idle_tim
     assert timeline["wall_ns"] == timeline["compute_ns"] + timeline["profiler_ns"] + timeline["idle_ns"]
     assert timeline["idle_ns"] == sum(cause["time_ns"] for cause in timeline["idle"]["causes"])
     assert timeline["longest_gaps"][0]["duration_ns"] < 200e6
-    assert "profiler's pause" in pping("report", "capture", "--timeline").stdout
+    assert "paused by the profiler" in pping("report", "capture", "--timeline").stdout
 
 
 def test_a_slow_drain_that_holds_nobody_is_no_pause(pping):
@@ -192,10 +192,10 @@ def test_a_silent_sampler_is_reported_and_disabled_only_once_the_gpu_is_idle(ppi
         body, kernels=profile, real_time=True, faults=["sampler_busy", *logging("cuptiPCSamplingDisable")]
     )
     (line,) = engine_lines(pping)
-    assert "Another process may hold" in line and line.removeprefix("pping: ") in notes(report)
+    assert "Another process may be using" in line and line.removeprefix("pping: ") in notes(report)
     assert kernels(report)["saxpy"]["timed_launches"] == 2251 and len(logged(pping)) == 1
 
 
 def test_a_short_run_beside_another_sampling_process_is_told_of_it(pping):
     report = run(pping, "sampler_busy")
-    assert "Another process may hold" in notes(report) and report["totals"]["timed_launches"] == 150
+    assert "Another process may be using" in notes(report) and report["totals"]["timed_launches"] == 150

@@ -151,7 +151,7 @@ def test_bad_annotations_are_noted_once_and_harm_nothing(pping):
     """
     report = pping.run(without_cuda(pping, body))
     assert (report["processes"][0]["rank"], report["loss"]["records"]) == (1, 2)
-    assert notes(report).count("at most 16000 bytes") == notes(report).count("were left out") == 1
+    assert notes(report).count("at most 16000 bytes") == notes(report).count("were fully or partly ignored") == 1
     assert 'string "one"' in notes(report)
 
 

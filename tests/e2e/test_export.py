@@ -244,7 +244,7 @@ def test_stacks_outlive_single_events(pping):
     assert report["window"]["retained_events"] != report["window"]["retained_summaries"]
     assert sum(folded(pping, "capture").values()) == 60_000 * 12_000
     export(pping, "sqlite", "out.sqlite", status=None)
-    assert "capture no longer holds single events" in pping.last.stderr
+    assert "capture no longer contains individual events" in pping.last.stderr
 
 
 def test_an_input_is_never_overwritten_and_a_failure_leaves_nothing(pping):
@@ -261,11 +261,11 @@ def test_an_input_is_never_overwritten_and_a_failure_leaves_nothing(pping):
         ("capture", "parquet", "capture", "would change the input"),
         (trace, "chrome", "absent/out.json", "absent/out.json cannot be written"),
         (trace, "chrome", "capture", "is a folder"),
-        (trace, "parquet", "old.json", "is no folder"),
-        (trace, "parquet", "-", "is no folder"),
-        (trace, "sqlite", "-", "needs a plain file"),
-        (trace, "sqlite", "out.sqlite.gz", "needs a plain file"),
-        (trace, "chrome", "old.json", "no single events", "--from", "2099-01-01T00:00:00Z"),
+        (trace, "parquet", "old.json", "is not a folder"),
+        (trace, "parquet", "-", "is not a folder"),
+        (trace, "sqlite", "-", "needs a regular file"),
+        (trace, "sqlite", "out.sqlite.gz", "needs a regular file"),
+        (trace, "chrome", "old.json", "no individual events", "--from", "2099-01-01T00:00:00Z"),
         (trace, "pprof", "old.json", "no kernels", "--from", "2099-01-01T00:00:00Z"),
         (trace, "chrome", "old.json", "for --format folded", "--weight", "time"),
     ]:

@@ -19,9 +19,9 @@ BEHAVIOURS = {
     "ends_normally": (0, None),
     "forks": (0, None),
     "closes_descriptors": (0, None),
-    "execs": (0, "without its exit handlers"),
-    "calls__exit": (0, "without its exit handlers"),
-    "dies_within_a_record": (999, "without its exit handlers"),
+    "execs": (0, "without running its exit handlers"),
+    "calls__exit": (0, "without running its exit handlers"),
+    "dies_within_a_record": (999, "without running its exit handlers"),
     "exits_under_threads": (300_000, "launched while the program exited"),
 }
 
@@ -139,7 +139,7 @@ class Restarted(RestartedTooLate):
 class OfAnotherVersion(Healthy):
     """A relay raises the version in the greeting, so that each real side meets the other as one of another release."""
 
-    says, sees_the_end = "its library speaks wire version", False
+    says, sees_the_end = "its library uses protocol version", False
 
     def before(self):
         self.start()

@@ -48,7 +48,7 @@ def test_a_silent_sampler_is_reported(pping):
 
 def test_a_silent_tracer_is_reported_and_shares_come_from_samples(pping):
     report = run(pping, "sampling_silences_tracing")
-    assert "150 of 150 launches have no time" in notes(report)
+    assert "150 of 150 launches have no GPU time" in notes(report)
     saxpy = report["kernels"][0]
     assert (saxpy["launches"], saxpy["time_ns"], saxpy["share"]) == (100, None, pytest.approx(5000 / 5500))
 

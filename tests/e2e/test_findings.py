@@ -90,7 +90,7 @@ def test_a_streaming_kernel_is_bound_by_memory_and_its_load_gets_the_blame(pping
     overview = pping("report", "capture").stdout
     assert overview.index("1. copy: memory bound") < overview.index("launches  ")
     shown = pping("report", "capture", "--kernel", "copy").stdout
-    assert f"findings.cu:{use['line']} waits on the global load LDG.E at findings.cu:{load['line']}" in shown
+    assert f"findings.cu:{use['line']} waits for the global load LDG.E at findings.cu:{load['line']}" in shown
 
 
 def test_the_same_kernel_far_from_the_roof_is_bound_by_latency(pping):
@@ -206,7 +206,7 @@ def test_spills_are_measured_with_samples_and_marked_static_without(pping):
     lines = {row["line"]: (row["loads"], row["stores"]) for row in traced["static"]["lines"]}
     assert lines[line_of("local store", "analysis.cu")] == ({"global": 1}, {"local": 1})
     assert (traced["static"]["stack_bytes"], traced["lines"], traced["roofline"]) == (1024, [], None)
-    assert "Static:" in pping("report", "capture", "--kernel", "spills").stdout
+    assert "Static analysis:" in pping("report", "capture", "--kernel", "spills").stdout
 
 
 def test_a_gemm_off_the_tensor_cores(pping):
@@ -304,13 +304,13 @@ def test_thresholds_can_be_overridden_and_are_reloaded(pping):
         ("[small_grid]\n\nmin_duration = 1", "line 3"),
         ("[small]", "small_grid"),
         ("[all]\nmin_kernel_share = 5", "from 0 to 1"),
-        ("[all]\nmin_samples = nan", "from 0 up"),
+        ("[all]\nmin_samples = nan", "0 or more"),
         ("[all]\nmin_samples = '5'", "line 2"),
     ]:
         own.write_text(text)
         error = pping("report", "capture", "--thresholds", own, status=2).stderr
         assert said in error and "thresholds.toml" in error
-    wait_until(lambda: any("left as they were" in note for note in live()["source"]["notes"]))
+    wait_until(lambda: any("thresholds were not changed" in note for note in live()["source"]["notes"]))
     assert found(live()) == []
     pping.complete(collector)
 

@@ -100,13 +100,13 @@ def test_a_stuck_step_is_shown_everywhere_until_it_ends(pping):
     wait_until(lambda: Scrape(address).total("stuck_step_seconds") >= 1)
     screen = pping("report", "capture").stdout
     assert screen.index("still stuck") < screen.index("forward, engine.py") < screen.index("launches of")
-    assert "Stuck step, for" in pping("top", "capture", "--once").stdout
+    assert "A step has been stuck for" in pping("top", "capture", "--once").stdout
 
     engine.resume()
     engine.paused()
     wait_until(lambda: {hang["state"] for hang in from_file()["hangs"]} == {"recovered"})
     report = from_file()
-    assert report["findings"][-1]["id"] == "stuck_step" and "It is over" in report["findings"][-1]["fact"]
+    assert report["findings"][-1]["id"] == "stuck_step" and "The engine recovered" in report["findings"][-1]["fact"]
     wait_until(lambda: Scrape(address).total("stuck_step_seconds") == 0)
     engine.resume()
     engine.finish()

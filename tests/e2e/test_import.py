@@ -89,7 +89,7 @@ REFUSED = {
     "xz -dk": lzma.compress(CLEAN),
     "UTF-16": CLEAN.decode().encode("utf-16"),
     "has no trace events": b'{"name": "config"}',
-    "a report of pping's": b'{"schema": "pping.report/1", "kernels": []}',
+    "a pping report": b'{"schema": "pping.report/1", "kernels": []}',
     "line 2 (byte 26)": b'{"traceEvents":\n[{"ph":"X""ts":1}]}',
     "the end of the file": CLEAN + CLEAN,
     "nesting over 128": b'[{"args": ' + b"[" * 100_000,
@@ -115,7 +115,7 @@ def test_a_folder_of_traces_reads_as_its_files(pping):
 
 def test_a_file_without_a_date_shows_none(pping):
     (pping.folder / "trace").write_bytes(CLEAN)
-    assert "the file states no date" in pping("report", "trace").stdout
+    assert "the file has no date" in pping("report", "trace").stdout
     assert pping.report("--from", "150000ns", capture="trace")["totals"]["launches"] == 2
 
 

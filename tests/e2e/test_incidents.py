@@ -163,7 +163,7 @@ def test_a_process_that_is_not_dumpable_keeps_its_stacks_and_says_what_it_lacks(
     """
     report = pping.run(program)
     assert causes(report, 11)[0]["name"].startswith("a system call in serve.<locals>.wait_here")
-    assert notes(report).count("name no system call") == 1
+    assert notes(report).count("do not show system calls") == 1
 
 
 def test_sampling_goes_on_after_the_program_reuses_our_descriptors(pping):

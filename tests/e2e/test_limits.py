@@ -252,7 +252,7 @@ def test_an_export_of_nsight_systems_cannot_compute_or_repeat_itself(capped):
     assert capped.report("export")["totals"]["time_ns"] == 5
     crafted.write_export(path)
     crafted.repeat_strings(path)
-    capped.refuses("report", "export", saying=["export", "StringIds holds more than the whole file"])
+    capped.refuses("report", "export", saying=["export", "StringIds claims to be larger than the whole file"])
     crafted.write_export(path, f"INSERT INTO StringIds VALUES (2, zeroblob({64 * MIB + 1}))")
     capped.refuses("report", "export", saying=["export", "64 MiB", "limit"])
 

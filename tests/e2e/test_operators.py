@@ -140,4 +140,4 @@ def test_the_row_of_an_operators_other_shapes_says_what_they_reach_together(ppin
     (pping.folder / "trace.json").write_text(json.dumps({"deviceProperties": devices, "traceEvents": trace}))
     text = pping("report", "trace.json", "--by", "operator", "--top", "7").stdout
     (row,) = (line for line in text.splitlines() if "3 more shapes" in line)
-    assert "50% of their peaks" in row
+    assert "50% of peak, on average" in row

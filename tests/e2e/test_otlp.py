@@ -176,7 +176,7 @@ def test_nothing_is_sent_unless_metrics_are_asked_for(pping, receiver, variables
         ("PROTOCOL", "grpc", "only http/protobuf"),
         ("HEADERS", f"a=b,{SECRET}", "entry 2 of OTEL_EXPORTER_OTLP_HEADERS"),
         ("METRICS_ENDPOINT", f"{SECRET}@127.0.0.1", "must be a URL"),
-        ("CERTIFICATE", "profile.json", "holds no PEM certificate"),
+        ("CERTIFICATE", "profile.json", "contains no PEM certificate"),
     ],
     ids=lambda value: value if value.isupper() else "",
 )

@@ -121,7 +121,7 @@ def test_replays_of_an_unknown_graph_leave_nothing_behind(pping):
     assert (report["loss"]["records"], report["loss"]["unmatched_kernels"]) == (sent // 100, 0)
     if FULL_SCALE:
         assert max(resident[20:]) <= 1.25 * max(resident[:20]), resident
-        forgotten = int(re.search(r"(\d+) launches were forgotten", notes(report))[1])
+        forgotten = int(re.search(r"(\d+) pending launches were discarded", notes(report))[1])
         assert sent - 800_000 <= forgotten <= sent
 
 

@@ -145,7 +145,7 @@ def test_samples_that_fit_two_cubins_are_given_to_neither(pping):
     body = f"gpu.Module({str(cubin('basic.sm_80'))!r}).function('saxpy')(3)"
     saxpy = kernels(pping.run(body, faults=["colliding_cubins", "hash_callback_ignored"]))["saxpy"]
     assert (saxpy["samples"], saxpy["lines"]) == (150, [])
-    assert "fits several" in saxpy["lines_missing"]
+    assert "matches several" in saxpy["lines_missing"]
 
 
 def test_a_cubin_without_lines_says_how_to_get_them(pping):

@@ -264,7 +264,7 @@ def test_bad_files_are_named_and_the_others_used(pping):
     assert (summary["requests"], summary["worker_rows"], summary["join"]["engine_only"]["examples"]) == (3, 1, ["b"])
     assert by_id(pping)["会话--0"]["marks"] == "unfinished damaged"
 
-    assert "give no requests" in pping("requests", folder / "b_statistic.xlsx", "-o", "none", status=2).stderr
+    assert "contain no requests" in pping("requests", folder / "b_statistic.xlsx", "-o", "none", status=2).stderr
     assert "no inputs in" in pping("requests", write_inputs(pping.folder / "empty", None, None), status=2).stderr
     assert "selectors" in pping("requests", folder, "--last", "5s", status=2).stderr
     assert not (pping.folder / "none").exists()

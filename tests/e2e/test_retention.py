@@ -55,7 +55,7 @@ def test_a_step_of_the_clock_deletes_nothing(pping):
 def test_it_is_said_when_size_and_not_age_is_the_bound(pping):
     report = pping.run(CHATTY.format(tenths=25, pause=0.1), "--max-size", "200K", "--stacks", "off")
     for said in notes(report), pping.last.stderr.splitlines()[0]:
-        assert "size, not age, bounds this capture: it has reached --max-size (200.0 KiB)" in said
+        assert "this capture is limited by size, not by age: it has reached --max-size (200.0 KiB)" in said
         assert "not for the 2.0 h of --retain" in said
 
 

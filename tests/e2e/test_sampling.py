@@ -8,7 +8,7 @@ from faulty import LAUNCHES, cupti_functions, engine_lines, logged, logging, run
 from harness import assert_exact, cubin, kernels, notes, wait_until
 
 SAMPLING_CALLS = [name for name in cupti_functions() if name.startswith("cuptiPCSampling")]
-CURES = {35: ["no permission", "CAP_SYS_ADMIN", "NVreg_RestrictProfilingToAdminUsers=0"], 26: ["another tool", "dcgmi"]}
+FIXES = {35: ["no permission", "CAP_SYS_ADMIN", "NVreg_RestrictProfilingToAdminUsers=0"], 26: ["another tool", "dcgmi"]}
 
 
 def test_modules_that_come_and_go_are_drained_safely_and_keep_their_samples(pping):
@@ -47,7 +47,7 @@ def test_loading_code_that_starves_the_draining_is_reported(pping):
         print(launched)
     """
     collector, engine = pping.collect(), pping.engine(body, faults=["module_race=100"])
-    wait_until(lambda: "could not be drained" in notes(pping.report()), seconds=60)
+    wait_until(lambda: "could not be read" in notes(pping.report()), seconds=60)
     engine.resume()
     assert engine.finish() == ""
     pping.complete(collector)
@@ -157,7 +157,7 @@ def test_without_stall_reasons_sampling_is_disabled_and_tracing_goes_on(pping, m
     assert report["totals"]["samples"] is None
 
 
-@pytest.mark.parametrize("code", CURES)
+@pytest.mark.parametrize("code", FIXES)
 @pytest.mark.parametrize("call", SAMPLING_CALLS)
 def test_a_refusal_of_any_sampling_call_gets_one_message_with_its_cure(pping, call, code):
     """https://github.com/triton-lang/triton/issues/4868"""
@@ -170,11 +170,11 @@ def test_a_refusal_of_any_sampling_call_gets_one_message_with_its_cure(pping, ca
         # It only reads settings back, so nothing is lost with it.
         return assert_exact(report, LAUNCHES)
     (message,) = said
-    assert all((word in message) == (code == cured) for cured, words in CURES.items() for word in words)
+    assert all((word in message) == (code == fixed) for fixed, words in FIXES.items() for word in words)
     assert engine_lines(pping) == ([] if call == "cuptiPCSamplingDisable" else [f"pping: {message}"])
 
 
-@pytest.mark.parametrize("code", CURES)
+@pytest.mark.parametrize("code", FIXES)
 def test_a_refusal_that_surfaces_on_the_first_call_after_enabling_gets_the_same_message(pping, code):
     """https://github.com/triton-lang/triton/issues/4868"""
     run(pping, *logging(*cupti_functions()))
@@ -184,7 +184,7 @@ def test_a_refusal_that_surfaces_on_the_first_call_after_enabling_gets_the_same_
     fault = {"call": calls[position], "code": code, "nth": calls[: position + 1].count(calls[position])}
     assert_exact(run(pping, fault), LAUNCHES, ["trace"])
     (line,) = engine_lines(pping)
-    assert all(word in line for word in CURES[code])
+    assert all(word in line for word in FIXES[code])
 
 
 @pytest.mark.parametrize("mode", ["auto", "sample"])
@@ -193,4 +193,4 @@ def test_without_permission_every_mode_traces(pping, mode):
     report = run(pping, "no_permission", flags=["--mode", mode])
     assert_exact(report, LAUNCHES, ["trace"])
     (line,) = engine_lines(pping)
-    assert all(word in line and word in notes(report) for word in CURES[35])
+    assert all(word in line and word in notes(report) for word in FIXES[35])

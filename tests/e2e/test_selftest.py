@@ -275,7 +275,7 @@ def test_a_killed_run_leaves_a_whole_archive_with_what_the_hung_child_observed(p
     outcomes = [(finding["id"], finding["outcome"]) for finding in verdict["experiments"]]
     assert outcomes == [("record_ids", "answered"), ("totals", "unfinished"), ("exit", "unfinished")]
     assert verdict["runs"]["totals-in-1"]["ending"] == "running"
-    assert files["verdict.txt"].endswith(b"To run the rest, give --only totals,exit\n")
+    assert files["verdict.txt"].endswith(b"To run the rest, pass --only totals,exit\n")
 
 
 def test_the_budget_ends_a_hung_child_and_the_run(pping, tmp_path):

@@ -43,7 +43,7 @@ def test_every_cell_is_as_recorded(pping, name):
 def test_an_export_describes_its_gpu_and_its_whole_graphs(pping):
     report = pping.report(capture=unpack(pping, "rtx3060-graph-osrt"))
     assert (report["devices"][0]["name"], report["devices"][0]["sm_count"]) == ("NVIDIA GeForce RTX 3060", 28)
-    assert report["totals"]["time_ns"] == 3840 and "2 graph replays were timed as wholes" in notes(report)
+    assert report["totals"]["time_ns"] == 3840 and "2 graph replays were timed as a whole" in notes(report)
 
 
 def test_a_damaged_export_gives_its_kernels_or_the_cause(pping):
@@ -87,7 +87,7 @@ def test_a_capture_says_what_it_lacks(pping):
     result = pping("stats", "capture", "--format", "json")
     (row,) = json.loads(result.stdout)["cuda_gpu_kern_sum"]
     assert (row["Instances"], row["Total Time (ns)"]) == (5, 5 * NS_PER_LAUNCH["saxpy"])
-    assert "SIMULATED" in result.stderr and "cuda_api_sum is left out" in result.stderr
+    assert "SIMULATED" in result.stderr and "cuda_api_sum is omitted" in result.stderr
     assert "--record api" in result.stderr
 
 

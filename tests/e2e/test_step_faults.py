@@ -167,7 +167,7 @@ def test_launches_that_are_not_seen_to_return_are_counted_without_tracing(pping,
     report = pping.run(f"saxpy({launches})", "--mode", "sample", faults=["exit_callbacks_withheld=10"])
     lost = launches // 10
     assert (report["totals"]["launches"], report["loss"]["records"]) == (launches - lost, lost)
-    assert f"{lost} launch calls were never seen to return" in notes(report)
+    assert f"the return of {lost} launch calls was not recorded" in notes(report)
 
 
 def test_tracing_counts_those_launches_itself(pping):

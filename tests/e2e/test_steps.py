@@ -190,7 +190,7 @@ def test_events_around_a_slow_step_outlive_retention(pping):
     assert {name: row["launches"] for name, row in kernels(alone).items() if row["launches"]} == {"saxpy": 3}
     assert [step["number"] for step in alone["steps"]["each"]] == [40]
     assert "widened" not in notes(alone)
-    assert "kept around a slow step" in notes(pping.report("--to", slow["host"]["to_ns"]))
+    assert "stored around a slow step" in notes(pping.report("--to", slow["host"]["to_ns"]))
 
 
 def test_a_step_that_never_ends_is_counted_and_has_no_times(pping):

@@ -87,11 +87,11 @@ def test_triton_variants_show_their_configuration_and_advice_speaks_of_it(pping,
         # Triton's defaults are 4 warps and 3 stages.
         defaults = {"num_warps": 4, "num_stages": 3}
         assert settings == {3: defaults | {"constants": {"BLOCK": 128}}, 5: defaults | {"constants": {"BLOCK": 1024}}}
-        assert "It mostly runs with BLOCK=1024 num_warps=4 num_stages=3." in advice
+        assert "The kernel mostly runs with BLOCK=1024 num_warps=4 num_stages=3." in advice
         assert "BLOCK=128 num_warps=4 num_stages=3" in pping("report", "capture", "--kernel", "activate").stdout
     else:
         assert settings == dict.fromkeys([3, 5], {"num_warps": 4, "num_stages": None, "constants": None})
-        assert "block sizes" in advice and "It mostly runs with num_warps=4." in advice
+        assert "block sizes" in advice and "The kernel mostly runs with num_warps=4." in advice
 
 
 @pytest.mark.parametrize("profiled", [under_run, under_collect])

@@ -49,7 +49,7 @@ def test_a_pool_that_leaks_regardless_is_reported_with_the_time_from_which_timin
     since = re.search(r"timing was lost .* first at (\S+)Z:", notes(report))[1]
     before, after = map(float, pping.last.stdout.split())
     assert int(before) <= datetime.datetime.fromisoformat(f"{since}+00:00").timestamp() <= after
-    assert "900 of 1000 launches have no time" in notes(report)
+    assert "900 of 1000 launches have no GPU time" in notes(report)
 
 
 @pytest.mark.parametrize("mode", ["sample", "both"])
@@ -98,7 +98,7 @@ def test_records_without_times_count_as_launches_but_add_no_time(pping, faults):
     assert (saxpy["launches"], saxpy["timed_launches"]) == (100, 90)
     assert saxpy["time_ns"] == dict.fromkeys(saxpy["time_ns"], pytest.approx(12_000, rel=0.01)) | {"total": 90 * 12_000}
     assert (scale["launches"], scale["time_ns"], scale["share"]) == (3, None, None)
-    assert "13 of 103 launches have no time" in notes(report)
+    assert "13 of 103 launches have no GPU time" in notes(report)
     for span in (report["window"]["events"], report["timeline"]["span"]):
         assert began < span["from_ns"] <= span["to_ns"] < time.time_ns()
 
@@ -130,7 +130,7 @@ def test_records_on_another_clock_are_counted_as_untimed(pping):
     report = pping.run("saxpy(100)", faults=["shifted_times=25"])
     (saxpy,) = report["kernels"]
     assert (saxpy["launches"], saxpy["timed_launches"], saxpy["time_ns"]["total"]) == (100, 96, 96 * 12_000)
-    assert "4 of 100 launches have no time" in notes(report) and "on another clock" in notes(report)
+    assert "4 of 100 launches have no GPU time" in notes(report) and "on another clock" in notes(report)
     assert report["timeline"]["span"]["to_ns"] < time.time_ns()
 
 

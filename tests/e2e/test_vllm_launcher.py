@@ -113,7 +113,7 @@ def test_the_companions_are_outside_its_tree_and_hold_none_of_its_files(pping):
 )
 def test_it_stands_aside_for_another_cupti_client(pping, launch, flags):
     (pping.folder / "torch.yaml").write_text("port: 8000\nprofiler-config:\n  profiler: 'torch'  # for now\n")
-    assert_stood_aside(pping, launch("serve", "m", *flags), "needs CUPTI too")
+    assert_stood_aside(pping, launch("serve", "m", *flags), "also needs CUPTI")
 
 
 def test_it_stays_for_the_cuda_profiler(pping, launch):

@@ -50,7 +50,7 @@ def test_a_short_run_is_exact_whatever_it_costs(pping):
     assert not any(row["time_estimated"] for row in report["kernels"]) and "wholes" not in notes(report)
     assert report["overhead"]["graph_launch_ns"] >= 100 * 2000 * 2000
     assert 0.1 < report["overhead"]["share"] <= 1 and report["overhead"]["callback_ns"] > 0
-    assert "Cost: the profiler held the engine's threads for up to" in pping.last.stderr
+    assert "Overhead: the profiler blocked the engine's threads for up to" in pping.last.stderr
 
 
 @pytest.mark.parametrize("pause", [0.002, 0], ids=["paced", "flood"])
@@ -60,7 +60,7 @@ def test_thirty_million_nodes_keep_their_launches_and_their_time_although_cupti_
     assert {name: row["launches"] for name, row in kernels(report).items()} == launches(7_500_000)
     true = {name: count * NS_PER_LAUNCH[name] for name, count in launches(7_500_000).items()}
     assert {name: row["own_time_ns"] for name, row in kernels(report).items()} == pytest.approx(true, rel=0.02)
-    assert "graphs are now timed as wholes" in notes(report)
+    assert "graphs are now timed as a whole" in notes(report)
     assert report["totals"]["samples"] == 7_500_000 * 60
     assert report["totals"]["estimated_time_ns"] >= 0.79 * report["totals"]["own_time_ns"]
 
@@ -146,7 +146,7 @@ replay()
     assert {row["name"]: row["launches"] for row in told["kernels"]} == launches(100)
     for flags in [[], ["--by", "class"], ["--tree"], ["--kernel", "saxpy"]]:
         assert re.search(r"~\d[\d.]* .s", pping("report", "capture", *flags).stdout), flags
-    assert "21 graph replays were timed as wholes" in pping("stats", "capture").stderr
+    assert "21 graph replays were timed as a whole" in pping("stats", "capture").stderr
 
 
 def test_kernels_that_were_never_timed_are_estimated_from_samples_or_say_that_they_are_not(pping):
@@ -176,7 +176,7 @@ def test_whole_graphs_go_on_if_they_cannot_be_switched_off(pping):
     engine.paused()
     order(pping, "nodes")
     engine.resume()
-    assert "graphs are still timed as wholes" in engine.finish()
+    assert "graphs are still timed as a whole" in engine.finish()
     pping.complete(collector)
     assert_estimated(pping.report(), 21, within=0.001)
 
@@ -189,7 +189,7 @@ def test_ctl_returns_to_nodes_if_cupti_does(pping, comes_back):
     engine.paused()
     order(pping, "nodes")
     engine.resume()
-    assert ("CUPTI did not go back" in engine.finish()) != comes_back
+    assert ("CUPTI did not switch back" in engine.finish()) != comes_back
     pping.complete(collector)
     totals = pping.report()["totals"]
     assert totals["launches"] == 32 * 20
@@ -203,7 +203,7 @@ def test_a_refusal_leaves_every_node_timed(pping):
     faults = [{"call": "cuptiActivityEnable", "code": 27, "nth": 5}]
     report = pping.run(SMALL + "replay(10)", "--graphs", "whole", faults=faults)
     assert_exact(report, launches(50))
-    assert "graphs cannot be timed as wholes" in notes(report)
+    assert "graphs cannot be timed as a whole" in notes(report)
 
 
 @pytest.mark.parametrize(("version", "cause"), [(130001, "Use 13.4 Update 1"), (130500, "cuptiActivityEnableHWTrace")])

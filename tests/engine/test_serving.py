@@ -76,7 +76,7 @@ def test_a_short_run_keeps_its_samples(served):
         each = sum(sum(counts.values()) for counts in listed[kernel["name"]]["samples"].values())
         # Those of a drain that also holds start-up's launches are shared out by time.
         assert kernel["samples"] == pytest.approx(kernel["launches"] * each, rel=0.02), kernel["name"]
-    assert sampled and "without its exit handlers" not in str(report["source"]["notes"])
+    assert sampled and "without running its exit handlers" not in str(report["source"]["notes"])
     assert report["overhead"]["drains"] >= served.case.ranks and report["overhead"]["drain_ns"] > 0
 
 

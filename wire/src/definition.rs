@@ -64,7 +64,7 @@ pub enum Definition {
         name: String,
         value: String,
     },
-    /// Something that was switched off or went wrong, with its cause and cure.
+    /// Something that was switched off or went wrong, with its cause and fix.
     Note {
         time: u64,
         text: String,

@@ -29,10 +29,10 @@ pub enum HandshakeError {
     NotPping,
     #[error("its shared memory did not arrive; raise the collector's limit on open files (ulimit -n)")]
     NoDescriptor,
-    #[error("the other side hung up")]
+    #[error("the other side closed the connection")]
     HungUp,
     #[error(
-        "its library speaks wire version {0} and this collector speaks {VERSION}; use the library that `pping lib-path` prints"
+        "its library uses protocol version {0} and this collector uses {VERSION}; use the library that `pping lib-path` prints"
     )]
     OtherVersion(u32),
     #[error(transparent)]

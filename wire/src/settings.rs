@@ -96,7 +96,7 @@ impl FromStr for Period {
         match text.trim().parse() {
             Ok(exponent @ 5..=31) => Ok(Self::PowerOfTwo(exponent)),
             _ if text.trim() == "cupti" => Ok(Self::Cupti),
-            _ => Err("use a number N from 5 to 31, for one sample every 2^N cycles, or `cupti` for CUPTI's choice"),
+            _ => Err("use a number N from 5 to 31, for one sample every 2^N cycles, or `cupti` for CUPTI's default"),
         }
     }
 }
@@ -148,8 +148,8 @@ impl FromStr for Recorded {
             };
             let named = recorded.switches().into_iter().filter(|(name, _)| wanted == *name || wanted == "all");
             if named.map(|(_, switch)| *switch = is_on).count() == 0 {
-                return Err("use api, sync, memory, threads, nvtx, host, all or none, separated by commas, \
-                            with a minus before what is to be off");
+                return Err("use api, sync, memory, threads, nvtx, host, all or none, separated by commas, and \
+                            put a minus before a name to turn it off");
             }
         }
         Ok(recorded)
@@ -179,7 +179,7 @@ pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
 
 /// Bytes from text such as `4G`, `1.5GiB`, `512MB`, or Kubernetes' `4Gi` and `4e9`. Units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    const CURE: &str = "use a size above zero, such as 512M, 4G or 4Gi";
+    const FIX: &str = "use a size above zero, such as 512M, 4G or 4Gi";
     let text = text.trim().to_ascii_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = &text[number.len()..];
@@ -191,10 +191,10 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
         "t" | "ti" => 40,
         "p" | "pi" => 50,
         "e" | "ei" => 60,
-        _ => return Err(CURE),
+        _ => return Err(FIX),
     };
-    let bytes = number.trim_end().parse::<f64>().map_err(|_| CURE)? * (1u64 << shift) as f64;
-    if (1.0..i64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(CURE) }
+    let bytes = number.trim_end().parse::<f64>().map_err(|_| FIX)? * (1u64 << shift) as f64;
+    if (1.0..i64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(FIX) }
 }
 
 /// Where unpacked libraries and sockets may go, best first. The command uses the first that it can write to.

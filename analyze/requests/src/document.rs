@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::Latencies;
 
-pub const GPU_TIME_METHOD: &str = "Estimated: each step's kernel time, on every rank, is divided among its requests \
-    in proportion to their tokens in it.";
+pub const GPU_TIME_METHOD: &str = "GPU time per request is an estimate: each step's kernel time, on every rank, is divided among the step's \
+    requests in proportion to their tokens.";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Overview {
@@ -128,9 +128,9 @@ impl Cause {
         [
             "queued",
             "preempted",
-            "held up by another request's prefill",
+            "delayed by another request's prefill",
             "host stall",
-            "own work",
+            "its own prefill and decode",
             "unexplained",
             "front end",
             "KV transfer",

@@ -94,16 +94,25 @@ impl<'a> Engines<'a> {
         let untimed = steps.iter().filter(|step| step.gpu_ns.is_none()).count();
         let absent = life.seats.iter().filter(|seat| self.turns.all[seat.turn as usize].ranks.is_empty()).count();
         let notes = [
-            request.cut.then(|| "It arrived before the first of these events, so only its later part is shown.".into()),
+            request.cut.then(|| {
+                "The request arrived before the first recorded event, so only its later part is shown.".into()
+            }),
             (request.state == State::Unfinished)
-                .then(|| "It had not ended by the last of these events, or its end was not recorded.".into()),
-            account
-                .blackout
-                .map(|blackout| format!("It was waiting when {}, so how long it waited is unknown.", blackout.reason)),
-            (untimed > 0)
-                .then(|| format!("Its GPU time lacks {}, whose kernels were not timed.", counted(untimed, "step"))),
+                .then(|| "The request had not ended by the last recorded event, or its end was not recorded.".into()),
+            account.blackout.map(|blackout| {
+                format!("The request was waiting when {}, so its waiting time is unknown.", blackout.reason)
+            }),
+            (untimed > 0).then(|| {
+                format!(
+                    "The request's GPU time does not include {}, whose kernels were not timed.",
+                    counted(untimed, "step")
+                )
+            }),
             (absent > 0).then(|| {
-                format!("It ran in {} more, outside the selection or not yet measured.", counted(absent, "step"))
+                format!(
+                    "The request also ran in {}, outside the selection or not yet measured.",
+                    counted(absent, "step")
+                )
             }),
         ];
         Ok(Story {
@@ -185,8 +194,8 @@ impl<'a> Engines<'a> {
     fn notes(&self, requests: &[Request], gpu: Option<&GpuTotals>) -> Vec<String> {
         if requests.is_empty() {
             return vec![
-                "There are no requests among these events. The vLLM and SGLang plugins record them, and they are kept \
-                 for as long as single events are (--retain)."
+                "These events contain no requests. The vLLM and SGLang plugins record requests, which are kept \
+                 as long as individual events (--retain)."
                     .into(),
             ];
         }
@@ -199,31 +208,31 @@ impl<'a> Engines<'a> {
         let mut counts = self.inputs.iter().flat_map(|input| &input.losses);
         let has_lost = counts.any(|count| count.key.counter == Counter::LOST_RECORDS && count.amount > 0);
         let notes = [
-            has_lost.then(|| "Records were lost while recording, so requests may lack milestones or steps. `pping report` says why.".into()),
+            has_lost.then(|| "Records were dropped, so requests may be missing lifecycle events or steps. `pping report` shows why.".into()),
             self.inputs.iter().any(|input| input.definitions.sessions.len() > 1).then(|| {
-                "The collector was restarted, so requests of that time may lack milestones or steps, and read as unfinished.".into()
+                "The collector was restarted, so requests from that time may be missing lifecycle events or steps, and may appear unfinished.".into()
             }),
             those(
                 |request| request.cut,
-                "arrived before the window or the oldest event that is kept: no queue time, TTFT or total.",
+                "arrived before the time window or the oldest stored event, so queue time, TTFT and total time are unknown.",
             ),
             those(
                 |request| request.state == State::Unfinished,
-                "had not ended by the last event: no decode time, TPOT or total.",
+                "had not ended by the last event, so decode time, TPOT and total time are unknown.",
             ),
             those(
                 |request| request.attempt > 1,
-                "had the id of an earlier one, and got a number after it, such as #2.",
+                "had the same id as an earlier request, so a number such as #2 was added to the id.",
             ),
-            self.turns.all.is_empty().then(|| "No step names its requests, so there is no GPU time for them.".into()),
+            self.turns.all.is_empty().then(|| "No step lists its requests, so GPU time per request is unknown.".into()),
             (untimed > 0).then(|| {
                 format!(
-                    "The kernels of {} were not timed, and are in no request's GPU time. That needs tracing.",
+                    "The kernels of {} were not timed, so no request's GPU time includes them. Timing kernels needs tracing.",
                     counted(untimed, "step")
                 )
             }),
             gpu.filter(|gpu| gpu.unassigned_ns > 0)
-                .map(|gpu| format!("{} of GPU time is in steps that name no request.", duration(gpu.unassigned_ns))),
+                .map(|gpu| format!("{} of GPU time is in steps that list no request.", duration(gpu.unassigned_ns))),
         ];
         notes.into_iter().flatten().collect()
     }

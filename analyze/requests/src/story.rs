@@ -84,24 +84,24 @@ fn evidence(
     let sentences = match cause {
         Cause::Queued => [
             (time > in_turns)
-                .then(|| format!("It waited {outside} for its first step{}.", meanwhile(engines, life, account))),
-            worst.map(|_| format!("Once admitted it was left out of {steps}, for {}.", duration(in_turns))),
+                .then(|| format!("The request waited {outside} for its first step{}.", meanwhile(engines, life, account))),
+            worst.map(|_| format!("After the request was admitted, it was not scheduled in {steps}, for {}.", duration(in_turns))),
         ],
         Cause::Preempted => [
             Some(format!(
-                "It was preempted {}, and waited {outside} to resume.",
+                "The request was preempted {}, and waited {outside} to resume.",
                 counted(life.times(Milestone::PREEMPTED).count(), "time")
             )),
-            worst.map(|_| format!("Computing its tokens again took {} in {steps}.", duration(in_turns))),
+            worst.map(|_| format!("Recomputing its tokens took {} in {steps}.", duration(in_turns))),
         ],
         Cause::OtherPrefill => [
-            Some(format!("Other requests' prompts were computed in {steps} while it ran.")),
+            Some(format!("Other requests' prompts were computed in {steps} while this request ran.")),
             worst.and_then(|(turn, time)| {
                 let ids = &engines.inputs[turn.owner.0].request_ids;
                 let others = turn.served.iter().map(|row| (row.prefill_tokens, &ids[row.request as usize]));
                 let (tokens, id) = others.filter(|(_, id)| *id != life.id).max()?;
                 Some(format!(
-                    "Step {} cost it most, {}, with {tokens} prefill tokens of {id}.",
+                    "Step {} delayed this request the most, by {}, with {tokens} prefill tokens of {id}.",
                     turn.number,
                     duration(*time)
                 ))
@@ -110,15 +110,15 @@ fn evidence(
         Cause::HostStall => [
             Some(format!("The GPU waited for the host for longer than usual in or before {steps}.")),
             worst.map(|(turn, time)| {
-                let cause = host_cause(engines, account, turn).map_or(String::new(), |words| format!(", with {words}"));
-                format!("The longest wait was {} over the usual, at step {}{cause}.", duration(*time), turn.number)
+                let cause = host_cause(engines, account, turn).map_or(String::new(), |words| format!(", including {words}"));
+                format!("The longest wait was {} longer than usual, at step {}{cause}.", duration(*time), turn.number)
             }),
         ],
         Cause::OwnWork => [
-            Some(format!("It ran in {steps}.")),
+            Some(format!("The request ran in {steps}.")),
             (account.usual_idle > 0).then(|| {
                 format!(
-                    "For {} of that the GPU was idle, as is usual in this engine's steps.",
+                    "The GPU was idle for {} of that time, which is usual in this engine's steps.",
                     duration(account.usual_idle)
                 )
             }),
@@ -126,15 +126,15 @@ fn evidence(
         Cause::Unexplained => [
             Some("No step is known for this time.".into()),
             Some(account.blackout.map_or_else(
-                || "The window or a selector leaves them out, or they were not recorded or not kept.".into(),
-                |blackout| format!("Its events are missing, because {}.", blackout.reason),
+                || "The steps are outside the time window or the selection, or they were not recorded or are no longer stored.".into(),
+                |blackout| format!("The request's events are missing, because {}.", blackout.reason),
             )),
         ],
         Cause::FrontEnd => [
-            Some("It had arrived at the server, but not yet at the scheduler.".into()),
-            Some("The front end tokenizes, loads media and hands requests over.".into()),
+            Some("The request had arrived at the server, but not yet at the scheduler.".into()),
+            Some("The front end tokenizes the prompt, loads media and passes the request to the scheduler.".into()),
         ],
-        Cause::KvTransfer => [Some("It waited for its KV cache to be transferred.".into()), None],
+        Cause::KvTransfer => [Some("The request waited for its KV cache to be transferred.".into()), None],
     };
     sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
@@ -161,7 +161,7 @@ fn meanwhile(engines: &Engines, life: &Life, account: &Account) -> String {
     let Some(most) = turns.clone().map(|turn| turn.served.len()).max() else { return String::new() };
     let (steps, prefill) = (counted(turns.clone().count(), "step"), turns.map(|turn| turn.prefill_tokens).sum::<u64>());
     format!(
-        ", while the engine ran {steps} with up to {} and {prefill} prefill tokens in all",
+        ", while the engine ran {steps} with up to {} and {prefill} prefill tokens in total",
         counted(most, "request")
     )
 }

@@ -39,7 +39,7 @@ pub fn combine(parts: &[(Roofline, u64)]) -> Option<Roofline> {
         bound: leader.bound,
         bound_reason: leader.bound_reason.clone(),
         method: format!(
-            "The mean launch of {} variants, estimated apart from {selected_samples} samples of issuing warps in all.",
+            "The mean launch over {} variants, each estimated separately, from a total of {selected_samples} samples of issuing warps.",
             parts.len()
         ),
         flops_by_precision: by_launches.operations(|part| &part.flops_by_precision),

@@ -20,9 +20,11 @@ const ARITHMETIC_PIPES: [Pipe; 4] = [Pipe::Fma, Pipe::Fp16, Pipe::Fp64, Pipe::Te
 /// Why a kernel has no roofline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoEstimate {
-    #[error("{selected} `selected` samples are too few: {needed} more are needed; record longer or sample faster")]
+    #[error(
+        "{selected} samples of issuing warps (`selected`) are too few, and {needed} more are needed. Record for longer, or lower --period"
+    )]
     TooFewSamples { selected: u64, needed: u64 },
-    #[error("no launch was recorded with its grid and block, so there is nothing to divide the samples among")]
+    #[error("no launch was recorded with its grid and block size, so work per launch cannot be calculated")]
     NoLaunches,
     #[error("the sampling period is unknown")]
     NoPeriod,
@@ -58,7 +60,11 @@ pub fn estimate(observation: &Observation) -> Result<Roofline, NoEstimate> {
     };
     let (bound, bound_reason) = Loads::new(observation, &samples, &residency, &work).verdict();
     let selected_samples = samples.selected() as u64;
-    let tile = if work.uses_tile() { ", with hidden sizes taken from the tile in the kernel's name" } else { "" };
+    let tile = if work.uses_tile() {
+        ", with the sizes of matrix instructions taken from the tile size in the kernel's name"
+    } else {
+        ""
+    };
     Ok(Roofline {
         flops: flops.map(|count| count.value),
         flops_range: flops.map(|count| count.range),

@@ -18,7 +18,7 @@ pub enum Limiter {
     Blocks,
 }
 
-/// What a launch's shape allows. Computed, not measured.
+/// The occupancy that a launch configuration allows. Computed, not measured.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Occupancy {
     /// The share of an SM's warp slots that the kernel can fill.
@@ -27,7 +27,7 @@ pub struct Occupancy {
     pub limited_by: Limiter,
     /// Blocks that fit on one SM together.
     pub blocks_per_sm: u32,
-    /// The grid's blocks over those that fit on the device together.
+    /// The number of blocks in the grid, divided by the number that fit on the device at once.
     pub waves: f64,
     /// The share of the run taken by a partly filled last wave, if all waves take equally long. 0 up to one wave.
     pub tail_share: f64,

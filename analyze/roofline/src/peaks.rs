@@ -8,18 +8,18 @@ use serde::Serialize;
 use crate::input::{Device, positive};
 use crate::opcode::{Operation, Precision};
 
-/// The most that a device can do. Rates are dense, and a multiply-add counts as two operations.
+/// The peak rates of a device. Rates are for dense operations, and a multiply-add counts as two operations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Peaks {
-    /// Bytes a second between the GPU and its memory.
+    /// Peak bytes per second between the GPU and its DRAM.
     pub dram_bytes_per_second: Option<f64>,
-    /// Bytes a second that the L1 caches of all SMs can serve.
+    /// Peak bytes per second of the L1 caches of all SMs together.
     pub l1_bytes_per_second: Option<f64>,
-    /// By precision, with 32-bit accumulators. What the device lacks, or what is not known, is left out.
+    /// Peak FLOP/s by precision, with 32-bit accumulators. Unsupported and unknown precisions are omitted.
     pub operations_per_second: BTreeMap<Precision, f64>,
     /// How much faster the tensor cores are with FP16 accumulators or block scaling: 2 on GeForce cards, else 1.
     pub narrow_accumulator_gain: f64,
-    /// They were looked up by the device's name, because the recording lacks its clocks.
+    /// The peaks were looked up by the device's name, because the recording lacks its clock rates.
     pub from_datasheet: bool,
 }
 

@@ -23,7 +23,7 @@ pub enum Bound {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Count {
     pub value: u64,
-    /// Meant to hold the truth at least nine times in ten.
+    /// A range that should contain the true value at least 90% of the time.
     pub range: [u64; 2],
 }
 
@@ -31,7 +31,7 @@ pub struct Count {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Estimate {
     pub value: f64,
-    /// Meant to hold the truth at least nine times in ten.
+    /// A range that should contain the true value at least 90% of the time.
     pub range: [f64; 2],
 }
 
@@ -51,11 +51,11 @@ impl Estimate {
 pub struct Operations {
     pub precision: Precision,
     pub pipe: Pipe,
-    /// For one launch. Null where the code hides the size of its matrix instructions.
+    /// For one launch. Null where the code does not show the size of its matrix instructions.
     pub count: Option<Count>,
 }
 
-/// The work over the measured time. A figure is null where its work or its roof is unknown.
+/// The work divided by the measured time. A figure is null if its work or its peak rate is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Achieved {
     /// The mean time of a launch.
@@ -63,21 +63,21 @@ pub struct Achieved {
     pub flops_per_second: Option<Estimate>,
     /// Requested bytes: caches can serve more than DRAM does.
     pub bytes_per_second: Option<Estimate>,
-    /// The busiest arithmetic pipe's share of its peak, each precision against its own.
+    /// The utilization of the busiest arithmetic pipe, with each precision compared to its own peak.
     pub compute_roof_share: Option<Estimate>,
-    /// Requested bytes over DRAM's peak, and 1 where caches serve more than that.
+    /// Requested bytes per second divided by peak DRAM bandwidth; 1 if caches serve more than that.
     pub memory_roof_share: Option<Estimate>,
-    /// The share of the roof that applies: the verdict's, or the nearer one for a kernel bound by latency.
+    /// The share of the peak that limits the kernel. For a latency-bound kernel, the higher of the two shares.
     pub roof_share: Option<Estimate>,
 }
 
-/// The samples that arrived against those that the launches' time should give.
+/// The samples that arrived, compared with the number expected from the launches' duration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Coverage {
     pub samples: u64,
     /// Time x clock x SMs with a block / period.
     pub expected_samples: u64,
-    /// Samples over expected samples.
+    /// The number of samples divided by the expected number.
     pub ratio: f64,
     /// Fewer arrived than the launches' start, their tails and the clock explain: samples were lost, or some SMs
     /// finished long before others.
@@ -87,21 +87,21 @@ pub struct Coverage {
 /// A kernel's work and limit, estimated from PC samples. Counts are means for one launch.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Roofline {
-    /// Floating-point operations. Null where the code hides the size of its matrix instructions.
+    /// Floating-point operations. Null where the code does not show the size of its matrix instructions.
     pub flops: Option<u64>,
-    /// Meant to hold the truth at least nine times in ten.
+    /// A range that should contain the true value at least 90% of the time.
     pub flops_range: Option<[u64; 2]>,
-    /// The low end for the instructions of known size alone.
+    /// A lower bound that counts only the instructions of known size.
     pub flops_at_least: u64,
-    /// Bytes that threads ask of global memory, atomics apart. Null where bulk copies hide their size.
+    /// Bytes that threads request from global memory, excluding atomics. Null if bulk copies of unknown size are used.
     pub bytes: Option<u64>,
-    /// Meant to hold the truth at least nine times in ten.
+    /// A range that should contain the true value at least 90% of the time.
     pub bytes_range: Option<[u64; 2]>,
-    /// The low end for the instructions of known size alone.
+    /// A lower bound that counts only the instructions of known size.
     pub bytes_at_least: u64,
-    /// FLOPs for each requested byte.
+    /// FLOPs per requested byte.
     pub intensity: Option<f64>,
-    /// Null only where a hidden size would decide it.
+    /// What limits the kernel. Null only if the answer depends on an instruction of unknown size.
     pub bound: Option<Bound>,
     /// The evidence for `bound`.
     pub bound_reason: String,
@@ -109,7 +109,7 @@ pub struct Roofline {
     pub method: String,
     /// `flops` by precision and pipe, largest first.
     pub flops_by_precision: Vec<Operations>,
-    /// Integer work on the tensor cores, which `flops` leaves out.
+    /// Integer work on the tensor cores, which `flops` excludes.
     pub other_operations: Vec<Operations>,
     /// Instructions issued, counted once for each warp.
     pub warp_instructions: Count,
@@ -121,7 +121,7 @@ pub struct Roofline {
     pub achieved: Option<Achieved>,
     /// The share of cycles in which a scheduler with warps issued. Null without `_not_issued` counts.
     pub issue_slot_use: Option<f64>,
-    /// The samples of issuing warps that the estimate rests on.
+    /// The samples of issuing warps that the estimate is based on.
     pub selected_samples: u64,
     /// Null when the launches were not timed or the clock is unknown.
     pub coverage: Option<Coverage>,
@@ -140,8 +140,8 @@ impl Achieved {
     /// Such as `74 to 83% of DRAM's bandwidth`.
     pub fn requests_in_words(&self) -> Option<String> {
         let share = self.memory_roof_share?;
-        let beyond = "more than DRAM's bandwidth, so caches serve much of it".into();
-        Some(if share.value >= 1.0 { beyond } else { format!("{} of DRAM's bandwidth", share.percent_range()) })
+        let beyond = "more than the peak DRAM bandwidth, so caches serve much of the data".into();
+        Some(if share.value >= 1.0 { beyond } else { format!("{} of peak DRAM bandwidth", share.percent_range()) })
     }
 
     /// Fills in `roof_share`.

@@ -78,8 +78,8 @@ impl Loads {
         let active = (sampled_cycles / cycles).min(residency.sm_share);
         let slots = positive(f64::from(device.max_warps_per_sm)).map_or(0.0, |slots| residency.mean_warps / slots);
         let traffic = largest([
-            (requested.min(DRAM_EFFICIENCY), "requests come to at least {} of DRAM's bandwidth"),
-            (pipe(Pipe::LoadStore), "the L1 is at least {} busy"),
+            (requested.min(DRAM_EFFICIENCY), "memory requests reach at least {} of peak DRAM bandwidth"),
+            (pipe(Pipe::LoadStore), "the L1 cache is at least {} busy"),
         ]);
         // Waiting warps prove no more traffic than the access patterns can make of the requests.
         let most_moved = observation
@@ -90,7 +90,7 @@ impl Loads {
             traffic,
             (active * queues / unborrowed, "warps find a memory queue full {} of the time"),
             // A device has about the warps that it takes to saturate its memory, however few bytes each asks for.
-            ((active * slots * waiting / unborrowed).min(most_moved), "{} of the device's warp slots wait on memory"),
+            ((active * slots * waiting / unborrowed).min(most_moved), "{} of the device's warp slots wait for memory"),
         ]);
         Self {
             compute,
@@ -107,22 +107,31 @@ impl Loads {
         let percent = |share: f64| format!("{:.0}%", 100.0 * share.min(1.0));
         let (compute, memory) = (self.compute.0, self.memory.0);
         let pipe = format!("the {} about {} busy", self.compute.1, percent(compute));
-        let waits = format!("{} of the stalls are on memory", percent(self.memory_waits));
+        let waits = format!("{} of the stalls are memory stalls", percent(self.memory_waits));
         let sign = self.memory.1.replace("{}", &percent(memory));
         let waits_on_memory = self.memory_waits >= BUSY;
 
         if compute >= SATURATED && !self.starved || compute >= BUSY && !waits_on_memory {
-            (Some(Bound::Compute), format!("By the samples, {pipe}."))
+            (Some(Bound::Compute), format!("The samples show that {pipe}."))
         } else if self.hidden_operations {
-            (None, "The code hides the size of its matrix instructions, and the name gives no tile.".into())
+            (
+                None,
+                "The code does not show the size of its matrix instructions, and the kernel's name gives no tile size."
+                    .into(),
+            )
         } else if waits_on_memory && memory >= BUSY || self.hidden_bytes && memory >= SATURATED {
-            (Some(Bound::Memory), format!("By the samples, {waits} and {sign}."))
+            (Some(Bound::Memory), format!("The samples show that {waits} and {sign}."))
         } else if compute >= BUSY {
-            (Some(Bound::Memory), format!("By the samples, {pipe}, and {waits}."))
+            (Some(Bound::Memory), format!("The samples show that {pipe}, and {waits}."))
         } else if self.hidden_bytes {
-            (None, format!("By the samples, {pipe}; bulk copies hide whether memory is saturated."))
+            (
+                None,
+                format!(
+                    "The samples show that {pipe}. The kernel uses bulk copies, so it is unknown whether memory is saturated."
+                ),
+            )
         } else {
-            (Some(Bound::Latency), format!("By the samples nothing is saturated: {pipe}, and {waits}."))
+            (Some(Bound::Latency), format!("The samples show that no unit is saturated: {pipe}, and {waits}."))
         }
     }
 }

@@ -7,7 +7,7 @@ use capture::{EnergyTally, Phase, ProcessId};
 use super::{Devices, Input};
 use crate::report::{EnergyUse, PhaseEnergy, Steps};
 
-const UNMETERED: &str = "some ranks' GPUs gave no reading of their energy counter in these steps";
+const UNMETERED: &str = "the energy counter of some ranks' GPUs gave no reading during these steps";
 
 /// A process in one input, with a phase.
 type Worker = (usize, ProcessId, Phase);

@@ -146,8 +146,11 @@ fn row(name: &str, tally: Tally, stacks: &Stacks, devices: &[Device], rules: &Ru
     let NamedKernel { demangled, described, .. } = NamedKernel::of(name, rules);
     let instructions::Rows { instructions, lines, lines_missing } = instructions::rows(name, &tally.bodies);
     let performance = Performance { name, bodies: &tally.bodies, devices };
-    let roofline =
-        if was_sampled { performance.roofline(described.tile.as_deref()) } else { Err("it needs sampling".into()) };
+    let roofline = if was_sampled {
+        performance.roofline(described.tile.as_deref())
+    } else {
+        Err("a roofline needs PC sampling".into())
+    };
     let SampleShare { samples, stalls, .. } = tally.all.sampled(was_sampled);
     let mut sites = tally.sites;
     sites.share_out(tally.variants.values().map(|(part, _)| part.samples()).fold(0, u64::saturating_add));

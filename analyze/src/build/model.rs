@@ -28,7 +28,7 @@ pub fn roofline(inputs: &[Input], rows: &[Row], devices: &Devices) -> Result<Mod
     let hottest = rows.iter().max_by_key(|row| (row.process.model.is_some(), row.tally.wall.total));
     let hottest = hottest.ok_or("the steps have no token counts")?;
     let hottest_rank = RankModel::of(hottest.process)?;
-    let model = hottest.process.model.as_ref().ok_or("the engine did not state its model")?;
+    let model = hottest.process.model.as_ref().ok_or("the engine did not report its model")?;
 
     let ordinal = hottest.process.devices.keys().next();
     let peaks = ordinal.and_then(|&ordinal| devices.peaks(hottest.input, hottest.key.process, ordinal));
@@ -114,12 +114,12 @@ fn beyond_peak(mfu: Option<f64>, bandwidth_use: Option<f64>) -> Option<&'static 
     match (mfu > Some(1.0), bandwidth_use > Some(1.0)) {
         (false, false) => None,
         (false, true) => Some(
-            "the formulas count more bytes than this GPU can read in that time. Tokens may choose the same experts, \
-             requests may share a cached prefix, or the data may fit in the L2 cache",
+            "the formulas count more bytes than this GPU can read in that time. Tokens may be routed to the same \
+             experts, requests may share a cached prefix, or the data may fit in the L2 cache",
         ),
         (true, _) => Some(
-            "the formulas count more work than this GPU can do in that time. The engine may compute in a narrower type \
-             than the model states, or skip a part of the work",
+            "the formulas count more work than this GPU can do in that time. The engine may compute in a lower \
+             precision than the model's configuration says, or skip a part of the work",
         ),
     }
 }

@@ -20,7 +20,7 @@ pub fn collect(inputs: &[Input], modes: &[&str], kernels: &[Kernel]) -> Vec<Stri
     let hides_waits =
         |kernel: &Kernel| kernel.starts_early() && kernel.samples > Some(0) && kernel.dependency_wait_samples.is_none();
     if let unknown @ 1.. = kernels.iter().filter(|kernel| hides_waits(kernel)).count() {
-        notes.push(format!("for {unknown} of the kernels that start early, the stalls include the wait for the previous kernel. Their SASS would show that wait; `pping disassemble` adds it, with nvdisasm"));
+        notes.push(format!("for {unknown} of the kernels that use programmatic dependent launch, the stalls include the wait for the previous kernel. Separating that wait needs their SASS, which `pping disassemble` adds (it needs nvdisasm)"));
     }
     let mut seen = foldhash::HashSet::default();
     notes.retain(|note| seen.insert(note.clone()));
@@ -32,16 +32,17 @@ pub fn about_whole_graphs(report: &Report, evenly_divided_ns: u64) -> Vec<String
     let mut notes = Vec::new();
     if estimated > 0 {
         notes.push(format!(
-            "{} of the kernel time is from graphs that were timed as wholes. Launches and each replay's time are measured, \
-             but the times of its kernels are estimates, and so is its communication. Pauses and copies inside such a graph \
-             count as compute time, and its waits for late ranks are not seen. --graphs nodes times every kernel",
+            "{} of the kernel time is from CUDA graphs that were timed as a whole. Launch counts and the time of \
+             each replay are measured, but kernel times and communication time inside a replay are estimates. \
+             Gaps and copies inside such a graph count as compute time, and waits for late ranks are not \
+             visible. Use --graphs nodes to time every kernel",
             whole_percent(estimated as f64 / all.max(1) as f64)
         ));
     }
     if estimated > 0 && evenly_divided_ns > all / 100 {
         notes.push(format!(
-            "{} of graph time was divided evenly among kernels that were never timed or sampled, so their times say \
-             nothing about which of them is slow. With --graphs auto they are timed first",
+            "{} of graph time was divided evenly among kernels that were never timed or sampled, so these times \
+             do not show which kernel is slow. With --graphs auto, each kernel is timed at the start",
             duration(evenly_divided_ns)
         ));
     }
@@ -51,9 +52,9 @@ pub fn about_whole_graphs(report: &Report, evenly_divided_ns: u64) -> Vec<String
 pub fn about_start_wait(report: &Report) -> Option<String> {
     let wait = Some(report.timeline.as_ref()?.collective_time?.start_wait_ns).filter(|&wait| wait > 0)?;
     Some(format!(
-        "one wait of {} at the start is set apart: the first collective waited far longer than any other, as it does when \
-         ranks start profiling at different times. The timeline, the steps and the findings leave it out; the kernels' \
-         times and shares include it",
+        "one wait of {} at the start is excluded: the first collective waited far longer than any other, which \
+         happens when ranks start profiling at different times. The timeline, the steps and the findings exclude \
+         this wait, but kernel times and shares include it",
         duration(wait)
     ))
 }
@@ -128,8 +129,8 @@ fn about_missing_cubins(input: &Input) -> Option<String> {
     let (first, others) = (names.first()?, names.len() - 1);
     let others = if others > 0 { format!(" and {others} more kernels") } else { String::new() };
     Some(format!(
-        "a cubin is missing for {first:.80}{others}: it was not recorded, or CUPTI did not say which one it is. Samples \
-         in it have a function's name and an offset, but no SASS or source lines"
+        "a cubin is missing for {first:.80}{others}: it was not recorded, or CUPTI did not identify it. Its \
+         samples have a function name and an offset, but no SASS or source lines"
     ))
 }
 
@@ -137,60 +138,64 @@ fn about_capture(input: &Input) -> Vec<String> {
     let mut notes: Vec<_> =
         input.skipped.iter().map(|part| format!("a damaged part of the capture was skipped: {part}")).collect();
     notes.extend(cut_sessions(input).map(|session| match &session.failure {
-        Some(cause) => format!("a collector could not complete this capture: {cause}. What it had not yet written is missing"),
-        None => "a collector was killed before it completed this capture, so up to two seconds before its end are missing".into(),
+        Some(cause) => format!(
+            "a collector could not complete this capture: {cause}. The data that it had not yet written is missing"
+        ),
+        None => {
+            "a collector was killed before it completed this capture, so up to the last two seconds are missing".into()
+        }
     }));
     if input.definitions.sessions.values().any(|session| session.has_unlisted_sass) {
-        notes.push("the collector stopped before nvdisasm had listed all SASS, so some kernels have no SASS text, blame or roofline. `pping disassemble CAPTURE` adds the rest".into());
+        notes.push("the collector stopped before nvdisasm had disassembled all cubins, so some kernels have no SASS text, stall causes or roofline. `pping disassemble CAPTURE` adds the missing SASS".into());
     }
     notes.extend(about_missing_cubins(input));
     if let unreturned @ 1.. = count(input, Counter::UNRETURNED_LAUNCHES) {
-        notes.push(format!("{unreturned} launch calls were never seen to return, so they are counted as lost records and not as launches. Tracing counts them"));
+        notes.push(format!("the return of {unreturned} launch calls was not recorded, so they are counted as lost records and not as launches. With tracing they would be counted as launches"));
     }
     if input.definitions.processes.is_empty() && !input.is_live {
-        notes.push("no process initialized CUDA with the library loaded. Check that the program uses a GPU and keeps CUDA_INJECTION64_PATH in its environment; `pping doctor` checks the rest".into());
+        notes.push("no process initialized CUDA with the profiler's library loaded. Check that the program uses a GPU and keeps CUDA_INJECTION64_PATH in its environment; `pping doctor` checks the rest of the setup".into());
     }
     if count(input, Counter::LOST_RECORDS) > 0 {
-        notes.push("records were dropped, so launches and times may be too low, and call sites, ranges or calls may be missing. Keep a collector running, with a core to spare".into());
+        notes.push("records were dropped, so launch counts and times may be too low, and call sites, ranges or calls may be missing. Keep a collector running, and leave a CPU core free for it".into());
     }
     if input.definitions.processes.values().any(|process| process.stepped && process.devices.len() > 1) {
-        notes.push("a process steps on several GPUs. Its steps' figures are over all of them, whatever --device says, and it is idle only when all are".into());
+        notes.push("one process runs steps on several GPUs. Its step figures cover all of these GPUs, even with --device, and it counts as idle only when all of them are idle".into());
     }
     if let forgotten @ 1.. = count(input, Counter::FORGOTTEN_LAUNCHES) {
-        notes.push(format!("{forgotten} launches were forgotten to bound memory, because their records did not all come or their graphs are unknown. A record that came later has no call site"));
+        notes.push(format!("{forgotten} pending launches were discarded to limit memory use, because some of their records did not arrive or their graphs are unknown. Records that arrived later have no call site"));
     }
     if let overlong @ 1.. = count(input, Counter::OVERLONG_KERNELS) {
-        notes.push(format!("an impossible duration was recorded for {overlong} of the kernels: it lasts far past later kernels of the same stream. Such a kernel is taken to end when the next one starts"));
+        notes.push(format!("an impossible duration was recorded for {overlong} of the kernels: the kernel ends long after later kernels of the same stream. Each such kernel is assumed to end when the next one starts"));
     }
     let leads = input.events.kernels.iter().map(|kernel| clock_lead(kernel.time, kernel.start));
     if let Some(lead @ 1..) = leads.max() {
-        notes.push(format!("the GPU's clock is behind the host's: kernels start up to {} before their launch. Durations are right, but launch delays and the causes of short gaps are unknown", crate::units::duration(lead)));
+        notes.push(format!("the GPU's clock is behind the host's clock: kernels appear to start up to {} before their launch. Durations are correct, but launch delays and the causes of short gaps are unknown", crate::units::duration(lead)));
     }
     if is_partly_sampled(input) {
         notes.push("not every process is sampled, so kernels may have too few samples".into());
     }
     if let Some(ordinal) = undescribed_device(input) {
-        notes.push(format!("the driver did not describe GPU {ordinal}, so it has no peaks, occupancy or readings. `pping doctor` checks the driver"));
+        notes.push(format!("the driver did not describe GPU {ordinal}, so it has no peak rates, occupancy or NVML readings. `pping doctor` checks the driver"));
     }
     let ranges = || input.definitions.capture_ranges.values();
     if ranges()
         .zip(ranges().skip(1))
         .any(|(a, b)| a.opened_by.get(..3) != b.opened_by.get(..3) && a.to.is_none_or(|to| b.from < to))
     {
-        notes.push("capture ranges overlap, and a launch counts in only one: ctl's, else that of --steps. Repeat --range to see them together".into());
+        notes.push("capture ranges overlap, and each launch counts in only one range: the range from `pping ctl` if there is one, otherwise the range from --steps. Repeat --range to see the ranges together".into());
     }
     if let Some(interval) = drain_interval(input).filter(|_| has_few_drains(input)) {
-        notes.push(format!("samples are dated by their drain, and under load that comes every {interval}. So in a window this short, many may be from before it. A capture range has drains at its edges"));
+        notes.push(format!("PC samples get their timestamp when the sample buffer is read, which happens every {interval} under load. In a time window this short, many samples may be from before the window. Use a capture range: the buffer is read at its start and end"));
     }
     if input.selected.is_widened {
         let near = |spike: &&Span| input.selected.summary.span.is_some_and(|span| span.overlaps(**spike));
         notes.extend(input.spikes.iter().filter(near).take(3).map(|Span { from, to }| {
-            format!("single events are kept around a slow step of that time: --from {from} --to {to}")
+            format!("individual events are still stored around a slow step in that period: --from {from} --to {to}")
         }));
-        notes.push("the window was widened to whole summaries, because single events of that time are no longer kept. Raise --retain or --max-size to keep them longer".into());
+        notes.push("the time window was widened to the boundaries of the stored summaries, because individual events from that time are no longer stored. Raise --retain or --max-size to keep events longer".into());
     }
     if let replays @ 1.. = uncounted_replays(input) {
-        notes.push(format!("the kernels of {replays} graph replays are not counted, because the graphs' contents are unknown. Tracing counts them"));
+        notes.push(format!("the kernels of {replays} graph replays are not counted, because the graphs' contents are unknown. With tracing they would be counted"));
     }
     notes
 }
@@ -213,9 +218,14 @@ fn about_silence(inputs: &[Input], modes: &[&str], kernels: &[Kernel]) -> Vec<St
         notes.extend((untimed > 0).then(|| format!("{untimed} of {launches} kernels have no valid time in the file")));
     } else if modes.contains(&"trace") && has_settled && untimed > if is_live { launches / 5 } else { 0 } {
         notes.push(format!(
-            "{untimed} of {launches} launches have no time, so times and shares leave them out. Tracing gave no valid record of them: \
-             the engine was killed, records were lost, or another CUPTI client such as torch.profiler took tracing over{}",
-            if timed == 0 && modes.contains(&"sample") { ". If it cannot run beside sampling here, use --mode trace" } else { "" }
+            "{untimed} of {launches} launches have no GPU time, so times and shares exclude them. Tracing gave \
+             no valid record of them: the engine was killed, records were lost, or another CUPTI client such as \
+             torch.profiler took over tracing{}",
+            if timed == 0 && modes.contains(&"sample") {
+                ". If tracing cannot run together with sampling on this machine, use --mode trace"
+            } else {
+                ""
+            }
         ));
     }
     const NO_SAMPLES: &str = "sampling was on but gave no samples";
@@ -225,12 +235,13 @@ fn about_silence(inputs: &[Input], modes: &[&str], kernels: &[Kernel]) -> Vec<St
     match inputs.iter().find_map(missed_drains) {
         _ if !modes.contains(&"sample") || launches == 0 || samples > 0 => {}
         Some(interval) => notes.push(format!(
-            "there are no samples in this window, because it holds no drain. Under load the sampler is drained every {interval}"
+            "there are no samples in this time window, because the sample buffer was not read during it. Under load, the buffer is read every {interval}"
         )),
         None if has_settled && !is_said(NO_SAMPLES) => notes.push(
-            format!("{NO_SAMPLES}. Another process may hold the GPU's sampler (another profiler or engine, or DCGM), \
-             permission may be missing, the kernels may have been too few and short (lower --period), or it does not work \
-             here with these settings (try --mode sample, then --period cupti). `pping doctor` tries it"),
+            format!("{NO_SAMPLES}. Possible causes: another process (a profiler, an engine or DCGM) is using the GPU's \
+             PC sampler; permission is missing; the kernels were too few and too short (lower --period); or \
+             sampling does not work with these settings on this machine (try --mode sample, then --period \
+             cupti). `pping doctor` tests sampling"),
         ),
         None => {}
     }

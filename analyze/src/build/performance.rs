@@ -111,7 +111,7 @@ impl Performance<'_> {
         body.code.ok_or("its cubin is missing")?;
         let analysis = body
             .analysis(self.name)
-            .ok_or("its SASS is not in the capture; `pping disassemble` adds it, with nvdisasm")?;
+            .ok_or("its SASS is not in the capture; `pping disassemble` adds the SASS (it needs nvdisasm)")?;
         let device = self.device(setting).ok_or("the driver did not describe its device")?;
         let period = setting.period.filter(|&period| period < 64).ok_or(NoEstimate::NoPeriod.to_string())?;
         let launches = self.launches(body, setting, run)?;
@@ -143,7 +143,7 @@ impl Performance<'_> {
                     .count()
                     > 1
             {
-                return Err("it ran from several cubins, and its launches do not say from which");
+                return Err("it ran from several cubins, and its launches do not record which one");
             }
             unassigned.shapes.iter().for_each(|(shape, tally)| shapes.entry(*shape).or_default().merge(tally));
         }
@@ -156,7 +156,7 @@ impl Performance<'_> {
         });
         launches
             .collect::<Option<_>>()
-            .ok_or("the shape or the registers of some launches are unknown; tracing gives them")
+            .ok_or("the grid, block or register count of some launches is unknown; tracing records them")
     }
 }
 

@@ -19,13 +19,13 @@ pub fn notes(report: &Report) -> Vec<String> {
 
 fn reason(cause: UnknownCause) -> &'static str {
     match cause {
-        UnknownCause::NoCollector => "no collector ran then",
-        UnknownCause::LostRecords => "records were lost then",
-        UnknownCause::UntimedLaunches => "launches that have no timed record may have run then",
-        UnknownCause::OutsideWindow => "work that was launched outside the window may have run then",
+        UnknownCause::NoCollector => "no collector was running at that time",
+        UnknownCause::LostRecords => "records from that time were lost",
+        UnknownCause::UntimedLaunches => "launches without a timed record may have run at that time",
+        UnknownCause::OutsideWindow => "work that was launched outside the time window may have run at that time",
         UnknownCause::BeforeTrace => {
-            "a stream's first kernel was queued, and nothing that the file holds ran. Most likely it waited for work that \
-             was launched before the trace began"
+            "a stream's first kernel was queued while no work in the file was running. It probably waited for \
+             work that was launched before the trace began"
         }
     }
 }
@@ -34,7 +34,6 @@ fn reason(cause: UnknownCause) -> &'static str {
 fn absent_ranks(report: &Report) -> Option<String> {
     let size = report.processes.iter().filter_map(|process| process.world_size).max()?;
     let present = BTreeSet::from_iter(report.processes.iter().filter_map(|process| process.rank)).len();
-    (report.source.kind == SourceKind::Import && (1..size as usize).contains(&present)).then(|| {
-        format!("the inputs hold {present} of the {size} ranks, and a rank that is missing may be the slowest")
-    })
+    (report.source.kind == SourceKind::Import && (1..size as usize).contains(&present))
+        .then(|| format!("the inputs contain {present} of the {size} ranks, and a missing rank may be the slowest"))
 }

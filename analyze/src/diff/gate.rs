@@ -90,20 +90,21 @@ pub fn check(
     let [old, new] = reports.map(named_gpus);
     if !old.is_empty() && !new.is_empty() && old != new {
         let [old, new] = [old, new].map(|names| Vec::from_iter(names).join(" and "));
-        return refuse(format!("the GPU models differ: {old} against {new}. Record both sides on the same model"));
+        return refuse(format!("the GPU models differ: {old} and {new}. Record both sides on the same GPU model"));
     }
     for (index, name) in SIDES.iter().enumerate() {
         if let Some((matched, all)) = few_matched(sides[index]) {
             return refuse(format!(
-                "only {matched} of the {name} side's {all} steps match a step of the other side, and 80% must. Record the \
-                 same traffic on both, or select the common part with --phase and --tokens"
+                "only {matched} of the {name} side's {all} steps match a step of the other side, and at least \
+                 80% must match. Record the same traffic on both, or select the common part with --phase and \
+                 --tokens"
             ));
         }
         if loss_affects(metric, reports[index], matching.map(|own| own.has_untimed_steps(index))) {
             let what = if metric == Metric::Samples { "samples" } else { "records" };
             return refuse(format!(
-                "the {name} side lost {what}, so its {} may be too low. `pping report` says what is missing. Record it \
-                 again, or select a complete part with --{name}-from and --{name}-to",
+                "the {name} side lost {what}, so its {} may be too low. `pping report` shows what is missing. \
+                 Record it again, or select a complete part with --{name}-from and --{name}-to",
                 metric.name()
             ));
         }

@@ -22,15 +22,15 @@ pub enum Metric {
 impl Metric {
     /// Each with its name, and its words in a sentence.
     pub const ALL: [(Self, &str, &str); 11] = [
-        (Self::StepP50, "step-p50", "the median step"),
-        (Self::StepP99, "step-p99", "the p99 step"),
-        (Self::StepMean, "step-mean", "the mean step"),
-        (Self::Compute, "compute", "compute per step"),
+        (Self::StepP50, "step-p50", "the median step time"),
+        (Self::StepP99, "step-p99", "the p99 step time"),
+        (Self::StepMean, "step-mean", "the mean step time"),
+        (Self::Compute, "compute", "compute time per step"),
         (Self::Communication, "communication", "time in collectives per step"),
         (Self::Copies, "copies", "time in copies per step"),
         (Self::Idle, "idle", "idle time per step"),
         (Self::KernelTime, "kernel-time", "kernel time"),
-        (Self::KernelMean, "kernel-mean", "the mean launch, at an equal mix of kernels"),
+        (Self::KernelMean, "kernel-mean", "the mean time per launch, weighted to the same mix of kernels"),
         (Self::Launches, "launches", "launches"),
         (Self::Samples, "samples", "samples"),
     ];

@@ -45,18 +45,18 @@ pub enum DiffError {
     #[error("the {0} side has no kernels and no steps. Check its input and its selectors with `pping report`")]
     Empty(&'static str),
     #[error(
-        "no step has its like on the other side: the old side has {old}, and the new side has {new}. Record the same traffic on both, or compare with --totals"
+        "no step matches a similar step on the other side: the old side has {old}, and the new side has {new}. Record the same traffic on both, or compare with --totals"
     )]
     NoLikeSteps { old: String, new: String },
-    #[error("none of the kernels has {0:?} in its name. Leave --kernel out to list them")]
+    #[error("none of the kernels has {0:?} in its name. Omit --kernel to list them")]
     NoSuchKernel(String),
     #[error("no kernel with {0:?} in its name ran in the steps that match. Compare with --totals")]
     KernelOutsideSteps(String),
-    #[error("--metric {0} needs steps on both sides, and no --totals. Use --metric kernel-time")]
+    #[error("--metric {0} needs steps on both sides, and cannot be used with --totals. Use --metric kernel-time")]
     NeedsSteps(&'static str),
-    #[error("{label} is not known on both sides. {cure}")]
-    Unmeasured { label: String, cure: &'static str },
-    #[error("the gate could not compare the two sides, because {0}. Leave out --fail-above to see the differences")]
+    #[error("{label} is not known on both sides. {fix}")]
+    Unmeasured { label: String, fix: &'static str },
+    #[error("the gate could not compare the two sides, because {0}. Omit --fail-above to see the differences")]
     CannotJudge(String),
 }
 
@@ -125,7 +125,7 @@ pub fn diff(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff, D
         Headline { metric, label: label.clone() + &named.unwrap_or_default(), phase, change }
     };
     let leading = gate::leading(&judged, options.fail_above)
-        .ok_or_else(|| DiffError::Unmeasured { label: label.clone(), cure: "Compare with --totals" })?;
+        .ok_or_else(|| DiffError::Unmeasured { label: label.clone(), fix: "Compare with --totals" })?;
     let (old_side, new_side) =
         (side(old, figures.map(|figures| figures.old_steps)), side(new, figures.map(|figures| figures.new_steps)));
     if options.fail_above.is_some() {
@@ -154,7 +154,8 @@ pub fn diff(old: &Report, new: &Report, options: &DiffOptions) -> Result<Diff, D
     diff.any_change = diff.has_any_change();
     diff.warnings = warnings::collect(reports, &diff, &matching.map(|own| own.blurred_phases()).unwrap_or_default());
     if diff.steps.is_some() && !named[0].is_empty() {
-        let text = "a named range narrows the kernels but not the steps; --metric kernel-time judges the range".into();
+        let text =
+            "a named range filters the kernels but not the steps; use --metric kernel-time to compare the range".into();
         diff.warnings.push(Warning { id: "range", text });
     }
     Ok(diff)
@@ -195,17 +196,19 @@ fn metric(
         Basis::Total => Metric::KernelTime,
     });
     let label = metric.label(basis, options.kernel.as_deref());
-    let cure = match metric {
+    let fix = match metric {
         _ if metric.needs_steps() && steps.is_none() => return Err(DiffError::NeedsSteps(metric.name())),
         Metric::Samples => "Record both with sampling",
-        Metric::KernelMean if kernels.time_ns.is_some() => "They have no kernel in common; use --metric kernel-time",
+        Metric::KernelMean if kernels.time_ns.is_some() => {
+            "The two sides have no kernel in common; use --metric kernel-time"
+        }
         _ if kernels.samples.is_some() => "Record both with tracing, or use --metric samples",
         _ => "Record both with tracing, or use --metric launches",
     };
     let has_nothing = |change: &Change| !metric.needs_steps() && change.old == 0.0 && change.new == 0.0;
     match metric.read(steps, kernels).filter(|change| !has_nothing(change)) {
         Some(_) => Ok(metric),
-        None => Err(DiffError::Unmeasured { label, cure }),
+        None => Err(DiffError::Unmeasured { label, fix }),
     }
 }
 

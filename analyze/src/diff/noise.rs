@@ -9,7 +9,7 @@ const STANDARD_ERRORS: f64 = 3.0;
 /// and than this part of the old figure: histograms resolve no better, and clocks drift by as much.
 const LEAST_CHANGE: f64 = 0.01;
 const ENOUGH_OBSERVATIONS: u64 = 5;
-pub const TEST: &str = "a change is larger than 3 standard errors and than 1%, with at least 5 observations a side";
+pub const TEST: &str = "a difference counts as a change if it exceeds both 3 standard errors and 1%, with at least 5 observations on each side";
 
 /// One side's figure.
 #[derive(Clone, Copy, Debug, Default)]

@@ -29,7 +29,7 @@ pub fn collect(reports: [&Report; 2], diff: &Diff, blurred: &[&str]) -> Vec<Warn
     let simulated = only(&|report| report.source.kind == SourceKind::Simulated);
     warn(
         "simulated",
-        simulated.map(|side| format!("only the {side} side is simulated, and its figures measure nothing")),
+        simulated.map(|side| format!("only the {side} side is simulated, so its figures are not measurements")),
     );
     warn("gpu", changed("gpu").map(|list| format!("the GPUs differ: {list}")));
     warn("clocks", clocks(reports));
@@ -49,7 +49,7 @@ pub fn collect(reports: [&Report; 2], diff: &Diff, blurred: &[&str]) -> Vec<Warn
     );
     for (side, report) in SIDES.iter().zip(reports) {
         warn("loss", loss(report).map(|lost| format!("the {side} side {lost}, so its figures may be too low")));
-        let text = format!("the {side} side timed graphs as wholes, so the times of their kernels are estimates");
+        let text = format!("the {side} side timed graphs as a whole, so the times of their kernels are estimates");
         warn("estimated", (report.totals.estimated_time_ns > 0).then_some(text));
     }
 
@@ -59,14 +59,14 @@ pub fn collect(reports: [&Report; 2], diff: &Diff, blurred: &[&str]) -> Vec<Warn
     warn("tokens", (!blurred.is_empty()).then_some(text));
     for (side, figures) in SIDES.iter().zip([&diff.old, &diff.new]) {
         let text =
-            |(own, all)| format!("only {own} of the {side} side's {all} steps have their like on the other side");
+            |(own, all)| format!("only {own} of the {side} side's {all} steps match a similar step on the other side");
         warn("unmatched", few_matched(figures).map(text));
     }
     let launches = diff.all_kernels.launches.filter(|_| diff.basis == Basis::Total);
     let uneven = launches.filter(|change| change.relative.is_some_and(|relative| relative.abs() > LIKE_LENGTH));
     let text = uneven.map(|launches| {
         format!(
-            "the new side has {} launches and the old side {}. If one merely ran longer, use --metric kernel-mean",
+            "the new side has {} launches and the old side {}. If one side simply ran longer, use --metric kernel-mean",
             launches.new, launches.old
         )
     });
@@ -80,7 +80,7 @@ fn clocks(reports: [&Report; 2]) -> Option<String> {
         clocks.map(|clock| clock.mean / 1e6).reduce(f64::min)
     });
     let (old, new) = old.zip(new).filter(|(old, new)| (new - old).abs() > LIKE_CLOCKS * old)?;
-    Some(format!("the slowest GPU ran at {old:.0} MHz on the old side, and at {new:.0} MHz on the new"))
+    Some(format!("the slowest GPU ran at {old:.0} MHz on the old side, and at {new:.0} MHz on the new side"))
 }
 
 fn loss(report: &Report) -> Option<String> {
@@ -89,12 +89,12 @@ fn loss(report: &Report) -> Option<String> {
         (loss.records, "records"),
         (loss.samples, "samples"),
         (loss.stacks, "stacks"),
-        (loss.launches, "launches' times"),
+        (loss.launches, "launch times"),
     ];
     let lost: Vec<_> =
         lost.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
     match lost[..] {
-        [] => loss.is_lower_bound.then(|| "lost an unknown amount".into()),
+        [] => loss.is_lower_bound.then(|| "lost an unknown amount of data".into()),
         _ => Some(format!("lost {}", lost.join(", "))),
     }
 }

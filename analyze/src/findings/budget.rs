@@ -68,24 +68,24 @@ impl Judge<'_> {
         let is_padded = part.padding_over_floor >= MIN_PADDING_OVER_FLOOR;
         let is_compute_bound = part.bound == Some(Bound::Compute) || is_padded;
         let fact = format!(
-            "{}{} takes {} per step, and reaches {}{} of the {}{}. At that limit it would take {}.",
+            "{}{} takes {} per step, and reaches {}{} of {}{}. At that peak rate it would take {}.",
             part.name,
             part.detail.as_ref().map_or(String::new(), |size| format!(" ({size})")),
             precise_duration(part.time_ns),
             if part.work_estimated { "about " } else { "" },
             whole_percent(reached),
-            if is_compute_bound { "peak FLOP/s" } else { "DRAM bandwidth" },
-            if is_padded { ", with its padding" } else { "" },
+            if is_compute_bound { "peak FLOP/s" } else { "peak DRAM bandwidth" },
+            if is_padded { ", including padding" } else { "" },
             precise_duration(floor),
         );
         let is_short = self.is_short(part)?;
         let (inference, advice) = match (is_short, class, self.program.engine) {
             (true, ..) => (
-                "Each launch has so little work that the time to start and finish a kernel outweighs it.",
-                "No kernel reaches the limit at this size. Merge the product with a neighbour that has the same input, or put more tokens in a step.",
+                "Each launch has so little work that the fixed cost of starting and finishing a kernel dominates.",
+                "No kernel reaches the peak rate at this size. Merge this matrix multiplication with another one that has the same input, or put more tokens in each step.",
             ),
             (_, "moe", engine) => (
-                "The experts' kernel is not tuned for this shape on this GPU.",
+                "The MoE kernel is not tuned for this shape on this GPU.",
                 match engine {
                     Some(Engine::Vllm) => {
                         "Try another --moe-backend. For the Triton kernel, make a tuned configuration with vLLM's benchmarks/kernels/benchmark_moe.py, and set VLLM_TUNED_CONFIG_FOLDER to its folder."
@@ -93,20 +93,20 @@ impl Judge<'_> {
                     Some(Engine::Sglang) => {
                         "Try another --moe-runner-backend. For the Triton kernel, make a tuned configuration with SGLang's tuning_fused_moe_triton.py, and set SGLANG_MOE_CONFIG_DIR."
                     }
-                    None => "Tune the kernel's tile sizes for this shape, or use a grouped product from a library.",
+                    None => "Tune the kernel's tile sizes for this shape, or use a grouped GEMM from a library.",
                 },
             ),
             (.., engine) => (
-                "The kernel that was chosen does not fit this shape.",
+                "The selected kernel is not efficient for this shape.",
                 match engine {
                     Some(Engine::Vllm) => {
-                        "For quantized weights, try another --linear-backend. Otherwise let torch.compile time several kernels for this size: add it to compile_sizes in --compilation-config."
+                        "For quantized weights, try another --linear-backend. Otherwise let torch.compile benchmark several kernels for this size: add the size to compile_sizes in --compilation-config."
                     }
                     Some(Engine::Sglang) => {
-                        "For quantized weights, try another --fp8-gemm-backend or --fp4-gemm-backend. Otherwise let torch.compile time several kernels: --enable-torch-compile."
+                        "For quantized weights, try another --fp8-gemm-backend or --fp4-gemm-backend. Otherwise let torch.compile benchmark several kernels: --enable-torch-compile."
                     }
                     None => {
-                        "Make each size a multiple of 16, and let torch.compile time several kernels: mode=\"max-autotune\"."
+                        "Make each dimension a multiple of 16, and let torch.compile benchmark several kernels: mode=\"max-autotune\"."
                     }
                 },
             ),
@@ -123,7 +123,7 @@ impl Judge<'_> {
         let (time, excess): (f64, f64) =
             (chains.iter().map(|own| own.time_ns).sum(), chains.iter().map(|own| own.excess_ns).sum());
         let fact = format!(
-            "Runs of simple kernels take {} per step. The main one{} has {} kernels, takes {} and runs {:.0} times: {}{}.",
+            "Sequences of small unfused kernels take {} per step. The main sequence{} has {} kernels, takes {} and runs {:.0} times per step: {}{}.",
             precise_duration(time as u64),
             longest.module.as_ref().map_or(String::new(), |module| format!(", in {module},")),
             longest.kernels.len(),
@@ -135,7 +135,7 @@ impl Judge<'_> {
         let has = |class: &str| members().any(|kernel| kernel.class == class);
         let is_compiled = self.report.kernels.iter().any(|kernel| kernel.name.starts_with("triton_"));
         let advice = match self.program.engine {
-            Some(Engine::Vllm) if !is_compiled => "Let vLLM compile the model: leave out --enforce-eager and -O0.",
+            Some(Engine::Vllm) if !is_compiled => "Let vLLM compile the model: remove --enforce-eager and -O0.",
             Some(Engine::Vllm) if has("norm") && has("rope") => {
                 "Set enable_qk_norm_rope_fusion in the pass_config of --compilation-config."
             }
@@ -143,7 +143,7 @@ impl Judge<'_> {
                 "Set fuse_norm_quant and fuse_act_quant in the pass_config of --compilation-config."
             }
             Some(Engine::Vllm) => {
-                "See whether these kernels belong to a custom operator, which torch.compile cannot fuse. custom_ops in --compilation-config turns those off."
+                "Check whether these kernels belong to a custom operator, which torch.compile cannot fuse. You can disable custom operators with custom_ops in --compilation-config."
             }
             Some(Engine::Sglang) if has("norm") && has("rope") => {
                 "Try --enable-fused-qk-norm-rope, if this model and GPU support it, or --enable-torch-compile."
@@ -151,8 +151,7 @@ impl Judge<'_> {
             Some(Engine::Sglang) => "Try --enable-torch-compile, or write one kernel for these operators.",
             None => "Compile this part with torch.compile, or write one kernel for these operators.",
         };
-        let inference =
-            "Each kernel is started by itself and passes its data through memory. One fused kernel would do that once.";
+        let inference = "Each kernel is launched separately and passes its data through global memory. One fused kernel would pay these costs only once.";
         let covers = chains.iter().flat_map(|own| &own.kernels).map(|&row| self.report.kernels[row].name.clone());
         Some(Finding { covers: covers.collect(), ..self.finding("unfused_kernels", excess, fact, inference, advice)? })
     }
@@ -175,7 +174,7 @@ impl Judge<'_> {
         let frame = site.and_then(|site| site.headline.as_ref()).filter(|_| named.is_some());
         let kernel_time = self.group.per_step?.kernel_ns.max(1);
         let fact = format!(
-            "The sampler takes {} per step, {} of the kernel time, and it sorts{}.",
+            "The sampler takes {} per step, {} of the kernel time, and runs sort kernels{}.",
             precise_duration(time),
             whole_percent(time as f64 / kernel_time as f64),
             frame.map_or(String::new(), |frame| format!(" in {}", frame.label())),
@@ -187,7 +186,7 @@ impl Judge<'_> {
             Some(Engine::Sglang) => {
                 "Use --sampling-backend flashinfer, which does not sort. Or send requests without top_p and top_k."
             }
-            None => "Use a sampler that does not sort, such as FlashInfer's, or take the top k before the top p.",
+            None => "Use a sampler that does not sort, such as FlashInfer's, or apply top-k before top-p.",
         };
         let inference = "Top-p or top-k sampling sorts the whole vocabulary for each request.";
         let finding = self.finding("sampler_sorts", time as f64, fact, inference, advice)?;
@@ -204,19 +203,21 @@ impl Judge<'_> {
         let worst = products().max_by(|a, b| wasted(a).total_cmp(&wasted(b)))?;
         let tokens = (self.group.prefill_tokens? as f64 + self.group.decode_tokens? as f64) / self.group.count as f64;
         let fact = format!(
-            "Steps hold {tokens:.0} tokens on average and are padded to {:.0}, so {} of the rows of {} are padding.",
+            "Steps have {tokens:.0} tokens on average and are padded to {:.0} tokens, so {} of the rows of {} are padding.",
             tokens / (1.0 - worst.padding_share),
             whole_percent(worst.padding_share),
             worst.name,
         );
         let advice = match self.program.engine {
-            Some(Engine::Vllm) => "Capture graphs for the sizes that --steps shows: --cudagraph-capture-sizes.",
-            Some(Engine::Sglang) => {
-                "Capture graphs for the sizes that --steps shows: --cuda-graph-bs, and --piecewise-cuda-graph-tokens for prefill."
+            Some(Engine::Vllm) => {
+                "Capture CUDA graphs for the batch sizes that --steps shows: --cudagraph-capture-sizes."
             }
-            None => "Capture graphs for the sizes that --steps shows.",
+            Some(Engine::Sglang) => {
+                "Capture CUDA graphs for the batch sizes that --steps shows: --cuda-graph-bs, and --piecewise-cuda-graph-tokens for prefill."
+            }
+            None => "Capture CUDA graphs for the batch sizes that --steps shows.",
         };
-        let inference = "A step runs the next larger graph, and at this size the products' time grows with their rows.";
+        let inference = "Each step is padded to the next larger captured graph. At this size, the time of the matrix multiplications grows with the number of rows.";
         self.finding("graph_padding", products().map(wasted).sum(), fact, inference, advice)
     }
 }

@@ -35,7 +35,7 @@ impl Judge<'_> {
             >= self.thresholds.get(id, "min_waiting_share") * group.waiting_ns as f64
             && slow.arrived_last as f64 >= self.thresholds.get(id, "min_last_share") * slow.instances as f64;
         let fact = format!(
-            "In {} of {} collectives, {} had the shortest kernel. The others waited for it with no compute to do for {}.",
+            "In {} of {} collectives, {} arrived last (it had the shortest kernel). The other ranks waited, with no compute to run, for {}.",
             slow.arrived_last,
             slow.instances,
             slow.owner.label(),
@@ -44,8 +44,8 @@ impl Judge<'_> {
         let finding = about_no_kernel(
             id,
             fact,
-            &format!("The others wait for {}, a straggler that arrives last.", slow.owner.label()),
-            "Compare it with the others under --timeline: more compute means uneven work or a slower GPU, more idle time a slower host.",
+            &format!("The other ranks wait for {}, a straggler that arrives last.", slow.owner.label()),
+            "Compare this rank with the others in --timeline. More compute time means uneven work or a slower GPU. More idle time means a slower host.",
         );
         (is_culprit && self.matters(id, lost) && self.is_often(id, slow.instances))
             .then(|| (self.weighed(finding, lost), lost))
@@ -66,21 +66,21 @@ impl Judge<'_> {
             precise_duration(time.transfer_ns)
         );
         if !late.is_empty() {
-            fact += &format!(" The others waited most for {}.", late.join(", "));
+            fact += &format!(" The ranks that caused the most waiting: {}.", late.join(", "));
         }
         let idle_share = time.waiting_for_idle_ranks_ns as f64 / time.waiting_ns.max(1) as f64;
         let mut inference = String::from(
-            "The ranks reach their collectives at different times, so faster links would not end this waiting.",
+            "The ranks reach their collectives at different times, so faster links would not remove this waiting.",
         );
         fact +=
             &format!(" Extra idle time on the late rank accounts for {} of the waiting.", whole_percent(idle_share));
         let advice = if idle_share >= 0.5 {
-            fact += &self.host_code(" The hosts' code over all gaps");
-            inference += " A rank is mostly late because its host is.";
+            fact += &self.host_code(" Host code that ran during all idle gaps");
+            inference += " Ranks are late mainly because their host code is slow.";
             inference += if self.timeline.python_tracing { PYTHON_TRACING } else { "" };
-            "Remove the hosts' delays: --timeline --rank N shows what a rank's host ran. Give each rank dedicated CPU cores."
+            "Remove the delays on the host: --timeline --rank N shows the host code that a rank ran. Give each rank dedicated CPU cores."
         } else {
-            "Compare the ranks under --timeline: more compute means uneven work or a slower GPU, more idle time a slower host."
+            "Compare the ranks in --timeline. More compute time means uneven work or a slower GPU. More idle time means a slower host."
         };
         self.matters(id, rest).then(|| self.weighed(about_no_kernel(id, fact, &inference, advice), rest))
     }
@@ -95,7 +95,7 @@ impl Judge<'_> {
         let [most, least, cost] =
             [first.time_ns, last.time_ns, balance.imbalance_ns].map(|time| precise_duration(time / steps));
         let fact = format!(
-            "{}xpert kernels take {most} on {} and {least} on {}. The slowest rank of each layer takes {cost} more than the mean rank, which is {} of the {}.",
+            "{}xpert kernels take {most} on {} and {least} on {}. The slowest rank of each layer takes {cost} more than the mean over all ranks, which is {} of the {}.",
             balance.phase.map_or("E".into(), |phase| format!("In a {phase} step, e")),
             first.owner.label(),
             last.owner.label(),
@@ -104,21 +104,21 @@ impl Judge<'_> {
         );
         let inference = match balance.ranks.iter().find(|rank| 4 * rank.slowest_in >= 3 * balance.layers) {
             Some(rank) => format!(
-                "{} is the slowest in {} of {} layers: it holds the busiest experts, or its GPU is slower. The others wait for it in the next collective.",
+                "{} is the slowest in {} of {} layers: it holds the busiest experts, or its GPU is slower. The other ranks wait for it in the next collective.",
                 rank.owner.label().replacen("rank", "Rank", 1),
                 rank.slowest_in,
                 balance.layers
             ),
-            None => "Tokens are routed unevenly to the ranks' experts. The others wait for the slowest in the next collective.".into(),
+            None => "Tokens are routed unevenly to the ranks' experts. The other ranks wait for the slowest rank in the next collective.".into(),
         };
         let advice = match self.program.engine {
             Some(Engine::Vllm) => {
-                "Balance the experts with --enable-eplb, and copy busy ones with num_redundant_experts in --eplb-config. Or split every expert over all ranks: leave out --enable-expert-parallel."
+                "Balance the experts with --enable-eplb, and replicate busy experts with num_redundant_experts in --eplb-config. Or split every expert over all ranks: remove --enable-expert-parallel."
             }
             Some(Engine::Sglang) => {
-                "Balance the experts with --enable-eplb, and copy busy ones with --ep-num-redundant-experts. Or split every expert over more ranks, with a lower --ep-size."
+                "Balance the experts with --enable-eplb, and replicate busy experts with --ep-num-redundant-experts. Or split every expert over more ranks, with a lower --ep-size."
             }
-            None => "Move or copy the busiest experts to other ranks, or split every expert over all ranks.",
+            None => "Move or replicate the busiest experts to other ranks, or split every expert over all ranks.",
         };
         let finding = about_no_kernel(id, fact, &inference, advice);
         let finding = Finding { at_stake_per_step_ns: balance.imbalance_per_step_ns, phase: balance.phase, ..finding };
@@ -132,7 +132,7 @@ impl Judge<'_> {
         let rest = wall.communication_ns.saturating_sub(wall.waiting_for_ranks_ns);
         let all = wall.communication_ns.saturating_add(wall.overlapped_communication_ns);
         let fact = format!(
-            "{} with no compute beside it for {}. Compute overlapped {} of all communication.",
+            "{} without overlapping compute for {}. Compute overlapped {} of all communication time.",
             if wall.waiting_for_ranks_ns > 0 {
                 "Apart from the known waits for late ranks, communication ran"
             } else {
@@ -144,20 +144,20 @@ impl Judge<'_> {
         let lacks_ranks = time.lacks_ranks || time.transfer_ns == 0 && self.report.devices.len() == 1;
         let (inference, advice) = match lacks_ranks {
             false if time.unmatched_ns > time.transfer_ns => (
-                "Compute waits for the links or for other ranks. Most of these kernels match none of another rank, so the recording does not show which.",
-                "Compare the ranks under --timeline. If they compute and idle alike, overlap more of the communication with compute.",
+                "Compute waits for the data transfer or for other ranks. Most of these kernels could not be matched to a kernel of another rank, so the recording does not show which cause applies.",
+                "Compare the ranks in --timeline. If their compute and idle times are similar, overlap more of the communication with compute.",
             ),
             true => (
-                "Compute waits for the links, or for ranks whose kernels are not in these inputs. They do not show which.",
-                "Give the recordings of all ranks in one report, so that waiting can be told from the transfer.",
+                "Compute waits for the data transfer, or for ranks that are missing from these inputs. The inputs do not show which cause applies.",
+                "Pass the recordings of all ranks to one report, so that waiting time can be separated from transfer time.",
             ),
             false if self.program.serves => (
                 "Compute waits for the transfer itself.",
-                "Overlap more of it with compute, send smaller messages, or use fewer ranks for one model. Check with nvidia-smi topo -m that the ranks share fast links.",
+                "Overlap more of the communication with compute, send smaller messages, or use fewer ranks for one model. Check with nvidia-smi topo -m that the ranks are connected by fast links.",
             ),
             false => (
                 "Compute waits for the transfer itself.",
-                "Overlap more of it with compute, or send fewer or smaller messages. Check with nvidia-smi topo -m that the ranks share fast links.",
+                "Overlap more of the communication with compute, or send fewer or smaller messages. Check with nvidia-smi topo -m that the ranks are connected by fast links.",
             ),
         };
         self.matters(id, rest).then(|| self.weighed(about_no_kernel(id, fact, inference, advice), rest))

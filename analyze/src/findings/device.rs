@@ -5,27 +5,27 @@ use crate::report::{Device, Finding, Report};
 use crate::units::whole_percent;
 
 const THROTTLES: [(&str, &str, &str); 6] = [
-    ("throttled_by_heat", "heat", "Check the card's cooling and the air that reaches it."),
-    ("throttled_by_hardware", "the hardware's slowdown", "Check the card's power supply and cooling."),
+    ("throttled_by_heat", "heat", "Check the GPU's cooling and airflow."),
+    ("throttled_by_hardware", "a hardware slowdown", "Check the GPU's power supply and cooling."),
     (
         "throttled_by_power_cap",
         "the power cap",
-        "Raise the limit with nvidia-smi --power-limit, if the card and its supply allow.",
+        "Raise the limit with nvidia-smi --power-limit, if the GPU and its power supply allow it.",
     ),
     (
         "throttled_by_setting",
         "a clock setting",
-        "Reset it with nvidia-smi --reset-applications-clocks and --reset-gpu-clocks.",
+        "Reset the clocks with nvidia-smi --reset-applications-clocks and --reset-gpu-clocks.",
     ),
     (
         "throttled_by_board_limit",
         "the board's operating limit",
-        "Compare with other cards of this model, and check its power supply.",
+        "Compare with other GPUs of this model, and check this GPU's power supply.",
     ),
     (
         "throttled_by_reliability",
         "the reliability limit",
-        "The card limits its own voltage. Better cooling may allow a higher clock.",
+        "The GPU limits its own voltage. Better cooling may allow a higher clock.",
     ),
 ];
 
@@ -48,14 +48,14 @@ fn clock_throttling(report: &Report, device: &Device, thresholds: &Thresholds) -
         .map(|clock| clock.mean)
         .zip(device.attributes.get("sm_clock_hz").map(|&rated| rated as f64));
     let at = clocks.map_or(String::new(), |(mean, rated)| {
-        format!("; it ran at {:.0} MHz of its rated {:.0}", mean / 1e6, rated / 1e6)
+        format!("; it ran at {:.0} MHz instead of its rated {:.0} MHz", mean / 1e6, rated / 1e6)
     });
     // Each device is taken to have an equal part of the kernel time.
     let share = clocks
         .map(|(mean, rated)| (1.0 - mean / rated).clamp(0.0, 1.0) / report.devices.len() as f64)
         .filter(|share| share.is_finite());
     let fact = format!(
-        "GPU {}'s clock was held back by {cause} in {} of the readings while it was busy{at}.",
+        "GPU {}'s clock was throttled by {cause} in {} of the readings taken while the GPU was busy{at}.",
         device.index,
         whole_percent(readings)
     );
@@ -65,7 +65,7 @@ fn clock_throttling(report: &Report, device: &Device, thresholds: &Thresholds) -
         ..about_no_kernel(
             "clock_throttling",
             fact,
-            "Throttling slows every kernel that is not bound by DRAM, in proportion.",
+            "Throttling slows every kernel that is not bound by DRAM bandwidth, in proportion to the lower clock.",
             advice,
         )
     })
@@ -77,8 +77,8 @@ fn lost_samples(report: &Report, thresholds: &Thresholds) -> Option<Finding> {
     (lost > 0.0 && share >= thresholds.get("lost_samples", "min_share")).then(|| {
         about_no_kernel(
             "lost_samples",
-            format!("{} samples were lost, {} of all.", report.loss.samples, whole_percent(share)),
-            "Sample counts are too low, perhaps unevenly, and so are the estimates that rest on them.",
+            format!("{} samples were lost, which is {} of all samples.", report.loss.samples, whole_percent(share)),
+            "Sample counts are too low, possibly more so for some kernels. Estimates that are based on them are also too low.",
             "Raise --period, and keep a collector running.",
         )
     })

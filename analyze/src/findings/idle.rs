@@ -7,7 +7,7 @@ use crate::units::{duration, whole_percent};
 
 /// Host code with less of the time that the GPU waited for the host is not named.
 pub const SMALLEST_PART: f64 = 0.05;
-pub const PYTHON_TRACING: &str = " Python tracing was on and inflates this: an upper bound.";
+pub const PYTHON_TRACING: &str = " Python tracing was on and slows the host, so this time is an upper bound.";
 
 impl Judge<'_> {
     pub fn idle(&self, of_steps: &[Finding], has_late_ranks: bool) -> Vec<Finding> {
@@ -59,15 +59,15 @@ impl Judge<'_> {
         let (_, cause) = of_others.chain([of_host]).max()?;
         let named = causes().filter(|row| row.time_ns as f64 >= SMALLEST_PART * all as f64).take(3);
         let named: Vec<_> = named.map(|row| format!("{} {}", row.cause.words(), duration(row.time_ns))).collect();
-        let mut fact = format!("The GPU idled for {} ({}).", self.amount(all), named.join(", "));
+        let mut fact = format!("The GPU was idle for {} ({}).", self.amount(all), named.join(", "));
         if explained > 0 {
-            fact += &format!(" Other findings are about {} of that.", duration(explained));
+            fact += &format!(" Other findings explain {} of this idle time.", duration(explained));
         }
         let (inference, advice) = self.about_cause(cause);
         if !is_hosts(cause) {
             return Some(self.weighed(about_no_kernel(id, fact, inference, advice), rest));
         }
-        fact += &self.host_code(" While it waited, the host ran");
+        fact += &self.host_code(" While the GPU waited, the host ran");
         let finding = about_no_kernel(id, fact, inference, advice);
         Some(self.weighed_by_idle(placed(finding, idle.host_code.first().map(|code| &code.place)), rest))
     }
@@ -75,39 +75,39 @@ impl Judge<'_> {
     /// The inference and the advice.
     fn about_cause(&self, cause: GapCause) -> (&'static str, &'static str) {
         let inference = match self.report.steps {
-            Some(_) => "The host does not hand the GPU its next work in time.",
-            None => "The host does not hand the GPU its next work in time, or the program had no work for it.",
+            Some(_) => "The host does not launch the next GPU work in time.",
+            None => "The host does not launch the next GPU work in time, or the program had no work for the GPU.",
         };
         match cause {
             GapCause::HostLate | GapCause::Synchronization | GapCause::BetweenSteps => match () {
                 () if self.timeline.idle.host_code.is_empty() => (
                     inference,
-                    "Find what the host does in the longest gaps, which --timeline lists. NVTX ranges or Python stacks would name it.",
+                    "Find what the host does during the longest gaps, which --timeline lists. Record NVTX ranges or Python stacks to identify that code.",
                 ),
                 () if self.program.serves => (
                     inference,
-                    "Shorten that host code, or move it off the thread that launches the kernels. --timeline lists the longest gaps.",
+                    "Speed up that host code, or move it off the thread that launches the kernels. --timeline lists the longest gaps.",
                 ),
                 () => (
                     inference,
-                    "Shorten that host code, or run it on another thread or process while the GPU works. If it loads data, fetch the next batch ahead.",
+                    "Speed up that host code, or run it on another thread or process while the GPU works. If it loads data, prefetch the next batch.",
                 ),
             },
             GapCause::StreamWait => (
                 "Queued work waits for an event on another stream.",
-                "Look at the longest gaps under --timeline, and at what must run before that event is recorded.",
+                "Look at the longest gaps in --timeline, and at what must run before that event is recorded.",
             ),
             GapCause::LaunchLatency | GapCause::GraphNodes => (
-                "The kernels are so short that the pauses between them add up.",
-                "Fuse small kernels, or give each more work with a larger batch.",
+                "The kernels are so short that the gaps between them add up.",
+                "Fuse small kernels, or give each kernel more work with a larger batch.",
             ),
             GapCause::OtherProcess => (
-                "Processes take turns on one GPU, and each idles while another runs.",
-                "Give each process a GPU of its own, or let them run side by side with MPS.",
+                "Several processes time-share one GPU, and each process waits while another one runs.",
+                "Give each process a dedicated GPU, or let the processes run concurrently with MPS.",
             ),
             GapCause::Unexplained => (
-                "The recording does not show why. It may lack some launches or kernels, or another program may have used the GPU.",
-                "Look at the longest gaps under --timeline, and check with nvidia-smi what else uses this GPU.",
+                "The recording does not show the cause. Some launches or kernels may be missing from it, or another program may have used the GPU.",
+                "Look at the longest gaps in --timeline, and check with nvidia-smi what else uses this GPU.",
             ),
         }
     }
@@ -119,7 +119,7 @@ impl Judge<'_> {
         }
         let mean = duration(idle.launch_gaps_ns / idle.launch_gaps.max(1));
         let mut fact = format!(
-            "The GPU waited for {} single launches, {mean} each: {}.",
+            "The GPU waited for {} individual kernel launches, {mean} each. The total is {}.",
             idle.launch_gaps,
             self.amount(idle.launch_gaps_ns)
         );
@@ -127,15 +127,15 @@ impl Judge<'_> {
         let phase = self.timeline.phases.iter().find(|phase| phase.idle.launch_gaps_ns > idle.launch_gaps_ns / 2);
         let has_graphs = self.program.replays_graphs(phase.map(|phase| phase.phase));
         if has_graphs {
-            fact += " They are made beside the graphs that the loop already replays.";
+            fact += " These kernels are launched outside the CUDA graphs that the loop already replays.";
         }
-        fact += &self.host_code(" The host's code over all gaps");
+        fact += &self.host_code(" Host code that ran during all idle gaps");
         let launchers = self.timeline.threads.iter().filter(|thread| thread.launches && thread.watched_ns > 0);
         let queued = launchers.map(|thread| thread.run_queue_ns as f64 / thread.watched_ns as f64).fold(0.0, f64::max);
         let is_compiled = self.report.kernels.iter().any(|kernel| kernel.library.as_deref() == Some("Inductor"));
         let mut advice = String::from(match (has_graphs, is_compiled) {
             (true, _) => {
-                "Fuse or remove the kernels that are still launched one by one, and shorten the host code between them."
+                "Fuse or remove the kernels that are still launched one by one, and speed up the host code between them."
             }
             (false, true) => "Capture the loop in a CUDA graph, or use a larger batch.",
             (false, false) => {
@@ -143,10 +143,14 @@ impl Judge<'_> {
             }
         });
         if queued > 0.0 && queued >= self.thresholds.get(id, "min_run_queue_share") {
-            fact += &format!(" A launching thread waited for a core {} of the time.", whole_percent(queued));
+            fact += &format!(
+                " A thread that launches kernels waited for a CPU core {} of the time.",
+                whole_percent(queued)
+            );
             advice.insert_str(0, "First give the process dedicated CPU cores. ");
         }
-        let inference = "The work is bound by launches: the GPU finishes kernels faster than the host can launch them.";
+        let inference =
+            "Launch overhead is the bottleneck: the GPU finishes kernels faster than the host can launch them.";
         let finding =
             placed(about_no_kernel(id, fact, inference, &advice), idle.host_code.first().map(|code| &code.place));
         Some(self.weighed_by_idle(finding, idle.launch_gaps_ns))
@@ -160,10 +164,10 @@ impl Judge<'_> {
         let worst = frequent.iter().max_by_key(|row| row.avoidable_ns).filter(|_| self.matters(id, avoidable))?;
         let more = match frequent.len() - 1 {
             0 => String::new(),
-            others => format!(" So it does at {others} more site{}.", if others == 1 { "" } else { "s" }),
+            others => format!(" The same happens at {others} more call site{}.", if others == 1 { "" } else { "s" }),
         };
         let fact = format!(
-            "The host waited for the GPU {} times{} ({}), and the GPU then idled for {}.{more}",
+            "The host waited for the GPU {} times{} ({}), and the GPU was then idle for {}.{more}",
             worst.count,
             at(worst.site.as_ref()),
             worst.call,
@@ -172,7 +176,7 @@ impl Judge<'_> {
         let finding = about_no_kernel(
             id,
             fact,
-            "Each synchronization empties the queue, so the host's next work is no longer hidden behind the GPU's.",
+            "Each synchronization empties the GPU's work queue, so the next host code no longer overlaps with GPU work.",
             "Keep the value on the GPU (look for .item(), .tolist(), .cpu(), nonzero or a tensor in an if), or copy it to pinned memory without blocking and read it a step later.",
         );
         Some(self.weighed_by_idle(placed(finding, worst.site.as_ref()), avoidable))

@@ -36,18 +36,19 @@ fn uncoalesced_access<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         return runtime_stride(subject);
     };
     let access = evidence[0].access.as_ref()?;
-    let apart =
-        access.lane_stride.map_or(String::new(), |stride| format!(", its lanes {} bytes apart", stride.unsigned_abs()));
+    let apart = access
+        .lane_stride
+        .map_or(String::new(), |stride| format!(", with a stride of {} bytes between threads", stride.unsigned_abs()));
     Some(Draft {
         id: "uncoalesced_access",
         fact: format!(
-            "By its address arithmetic, {} touches {} sectors of 32 bytes where {} would hold its data{apart}.",
+            "The address calculation shows that {} accesses {} sectors of 32 bytes, but its data would fit in {}{apart}.",
             evidence[0].label(),
             access.transactions?,
             access.ideal_transactions?
         ),
         inference: format!(
-            "Global memory access is uncoalesced; the needless sectors account for {} of the samples.",
+            "Global memory access is uncoalesced; the extra sectors account for {} of the samples.",
             whole_percent(share)
         ),
         advice: coalesce(subject),
@@ -58,7 +59,7 @@ fn uncoalesced_access<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
 
 fn coalesce(subject: &Subject) -> &'static str {
     subject.in_its_language(
-        "Let neighbouring threads touch neighbouring addresses: store a structure as one array for each field, use wider loads, or stage through shared memory.",
+        "Make adjacent threads access adjacent addresses: use a structure of arrays, use wider loads, or stage the data through shared memory.",
         "Let the block's last tl.arange run along the tensor's contiguous dimension. Make that stride a tl.constexpr, or state it with tl.max_contiguous and tl.multiple_of.",
     )
 }
@@ -74,8 +75,8 @@ fn runtime_stride<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let (reached, requests) = (achieved.memory_roof_share?.value, achieved.requests_in_words()?);
     (share >= threshold("min_runtime_stride_share") && reached <= threshold("max_runtime_stride_roof_share")).then(|| Draft {
         id: "uncoalesced_access",
-        fact: format!("The lanes of {} lie apart by a value known only at run time; such accesses account for {} of the samples.", evidence[0].label(), whole_percent(share)),
-        inference: format!("Unless that value is 1, global memory access is uncoalesced. The kernel requests only an estimated {requests}."),
+        fact: format!("The stride between threads in {} is known only at run time; such accesses account for {} of the samples.", evidence[0].label(), whole_percent(share)),
+        inference: format!("Unless that stride is 1, global memory access is uncoalesced. The kernel's estimated memory traffic is only {requests}."),
         advice: coalesce(subject),
         share: Some(share * (1.0 - reached)),
         evidence,
@@ -88,16 +89,16 @@ fn bank_conflicts<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     Some(Draft {
         id: "bank_conflicts",
         fact: format!(
-            "By its address arithmetic, {} takes {} passes through shared memory where {} would do.",
+            "The address calculation shows that {} needs {} shared memory transactions, where {} would be enough.",
             evidence[0].label(),
             access.transactions?,
             access.ideal_transactions?
         ),
         inference: format!(
-            "Lanes meet in shared memory bank conflicts; the needless passes account for {} of the samples.",
+            "Threads of a warp have shared memory bank conflicts; the extra transactions account for {} of the samples.",
             whole_percent(share)
         ),
-        advice: subject.in_its_language("Pad each row by one element, or swizzle the index, so that a warp's lanes fall into different banks.", "Triton chooses the layout of shared memory. Try other block sizes or another num_warps, and avoid tl.trans and reshapes inside loops."),
+        advice: subject.in_its_language("Pad each row by one element, or swizzle the index, so that the threads of a warp access different banks.", "Triton chooses the layout of shared memory. Try other block sizes or another num_warps, and avoid tl.trans and reshapes inside loops."),
         share: Some(share),
         evidence,
     })
@@ -108,14 +109,14 @@ fn register_spills<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let stack = code
         .stack_bytes
         .filter(|&bytes| bytes > 0)
-        .map_or(String::new(), |bytes| format!(" Each thread keeps {bytes} bytes there."));
+        .map_or(String::new(), |bytes| format!(" Each thread uses {bytes} bytes of local memory."));
     let local = subject.weigh(|instruction| {
         cost(instruction).filter(|_| instruction.access.as_ref().is_some_and(|access| access.space == "local"))
     });
     let (fact, share, evidence) = match local {
         Some((evidence, share)) if share >= subject.thresholds.get("register_spills", "min_sample_share") => (
             format!(
-                "Local memory accounts for {} of the samples, most of all {}.{stack}",
+                "Local memory accesses account for {} of the samples; the largest contributor is {}.{stack}",
                 whole_percent(share),
                 evidence[0].label()
             ),
@@ -124,7 +125,7 @@ fn register_spills<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         ),
         None if subject.samples.is_none() && code.local_accesses_in_loops > 0 => (
             format!(
-                "The code has {} local loads and stores inside loops (static; their cost was not measured).{stack}",
+                "The code has {} local loads and stores inside loops (from static analysis; their cost was not measured).{stack}",
                 code.local_accesses_in_loops
             ),
             None,
@@ -135,8 +136,8 @@ fn register_spills<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     Some(Draft {
         id: "register_spills",
         fact,
-        inference: "Registers spill to local memory, or an array that is indexed at run time lives there.".into(),
-        advice: subject.in_its_language("Use a smaller tile or more warps for it, raise the register limit, or index such arrays with constants only.", "Give each thread less of the block: use smaller block sizes or a higher num_warps. Lower num_stages, and raise maxnreg if it is set."),
+        inference: "Registers spill to local memory, or an array that is indexed at run time is stored in local memory.".into(),
+        advice: subject.in_its_language("Use a smaller tile or more warps per tile, raise the register limit, or index such arrays with constants only.", "Give each thread fewer elements: use smaller block sizes or a higher num_warps. Lower num_stages, and raise maxnreg if it is set."),
         share,
         evidence,
     })
@@ -147,9 +148,9 @@ fn fp64<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         subject.weigh(|instruction| cost(instruction).filter(|_| instruction.pipe == Some(Pipe::Fp64)))?;
     (share >= subject.thresholds.get("fp64", "min_sample_share")).then(|| Draft {
         id: "fp64",
-        fact: format!("FP64 instructions account for {} of the samples, most of all {}.", whole_percent(share), evidence[0].label()),
-        inference: "Double precision is in use. It runs at half the rate of single precision at best, and at 1/64 on most cards.".into(),
-        advice: subject.in_its_language("If single precision is enough, look for literals without an f, double-precision math functions, and float64 tensors.", "If single precision is enough, look for float64 tensors and for tl.float64, and convert with .to(tl.float32)."),
+        fact: format!("FP64 instructions account for {} of the samples; the largest contributor is {}.", whole_percent(share), evidence[0].label()),
+        inference: "Double precision is in use. It runs at half the rate of single precision at best, and at 1/64 on most GPUs.".into(),
+        advice: subject.in_its_language("If single precision is enough, look for literals without the f suffix, double-precision math functions, and float64 tensors.", "If single precision is enough, look for float64 tensors and for tl.float64, and convert with .to(tl.float32)."),
         share: Some(share),
         evidence,
     })
@@ -165,9 +166,9 @@ fn barrier_imbalance<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let is_excused = is_saturated || subject.is_of_class(&["communication"]);
     (share >= subject.thresholds.get("barrier_imbalance", "min_sample_share") && !is_excused).then(|| Draft {
         id: "barrier_imbalance",
-        fact: format!("{} of the samples wait at a barrier, most of all before {}.", whole_percent(share), evidence[0].label()),
-        inference: "A block's warps reach the barrier at different times, so most of them idle while a few work or wait.".into(),
-        advice: subject.in_its_language("Spread the work before the barrier evenly, use warp shuffles for the last steps of a reduction, or use smaller blocks.", "Reductions and changes of layout make a block's warps meet. Lower num_warps, or add up elementwise in the loop and reduce once after it."),
+        fact: format!("{} of the samples are stalled at a barrier; the largest share is before {}.", whole_percent(share), evidence[0].label()),
+        inference: "A block's warps reach the barrier at different times, so most warps are idle while a few still work or wait for data.".into(),
+        advice: subject.in_its_language("Spread the work before the barrier evenly, use warp shuffles for the last steps of a reduction, or use smaller blocks.", "Reductions and layout conversions synchronize a block's warps. Lower num_warps, or accumulate elementwise in the loop and reduce once after the loop."),
         share: Some(share),
         evidence,
     })
@@ -191,7 +192,10 @@ fn gemm_off_tensor_cores<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         ),
         None => {
             let count = arithmetic.iter().filter_map(|pipe| code.instructions_by_pipe.get(pipe)).sum::<usize>();
-            (count as f64 / code.instructions_by_pipe.values().sum::<usize>() as f64, "its code (static)")
+            (
+                count as f64 / code.instructions_by_pipe.values().sum::<usize>() as f64,
+                "the instructions in its code (static count)",
+            )
         }
     };
     let multiplies = subject.weigh(|instruction| {
@@ -203,10 +207,12 @@ fn gemm_off_tensor_cores<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
             "The kernel has no tensor core instruction; {} of {of} run on the ordinary multiply-add units.",
             whole_percent(share)
         ),
-        inference: "By its name it is a matrix product, which tensor cores do several times faster.".into(),
+        inference:
+            "Its name shows that the kernel is a matrix multiplication, which tensor cores run several times faster."
+                .into(),
         advice: match kernel.data_type.as_deref() {
             _ if kernel.is_triton() => {
-                "Use tl.dot, with block sizes of 16 or more. For float32 inputs, give it input_precision=\"tf32\"."
+                "Use tl.dot, with block sizes of 16 or more. For float32 inputs, pass input_precision=\"tf32\"."
             }
             Some("bf16" | "fp16") => {
                 "Keep the dimensions multiples of 8, or use a kernel that is written for tensor cores."

@@ -62,8 +62,9 @@ fn small_grid<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let is_wider = |other: &&Variant| other.occupancy.is_some_and(|other| other.sm_share > occupancy.sm_share);
     let wider = subject.kernel.variants.iter().filter(is_wider).max_by_key(|other| other.launches);
     let faster = wider.and_then(|other| Some((other, at_shape(subject, other).1.filter(|&time| Some(time) < mean)?)));
-    let faster = faster
-        .map_or(String::new(), |(other, time)| format!(" At {} it takes {}.", other.shape_label(), duration(time)));
+    let faster = faster.map_or(String::new(), |(other, time)| {
+        format!(" With {}, the kernel takes {}.", other.shape_label(), duration(time))
+    });
     Some(Draft {
         id: "small_grid",
         fact: format!(
@@ -74,7 +75,7 @@ fn small_grid<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
             variant.shape_label()
         ),
         inference: format!(
-            "The grid is too small for the device: {} of the SMs idle unless another stream uses them.",
+            "The grid is too small for the device: {} of the SMs are idle unless another stream uses them.",
             whole_percent(1.0 - occupancy.sm_share)
         ),
         advice: more_blocks(subject, variant),
@@ -96,9 +97,11 @@ fn more_blocks(subject: &Subject, variant: &Variant) -> &'static str {
             "Use smaller block sizes, so that the grid is larger. If it cannot grow, raise num_warps or use a larger batch."
         }
         () if subject.is_tiled_product() && is_split => {
-            "The product is too small to fill this GPU. Use smaller tiles, or fuse it with a product that has the same input."
+            "The matrix multiplication is too small to fill this GPU. Use smaller tiles, or fuse it with another one that has the same input."
         }
-        () if subject.is_tiled_product() => "Split the product into more blocks, with split-K or smaller tiles.",
+        () if subject.is_tiled_product() => {
+            "Split the matrix multiplication into more blocks, with split-K or smaller tiles."
+        }
         () if subject.is_of_class(&["attention"]) && is_split => {
             "Give each block fewer queries or heads, or use a larger batch."
         }
@@ -107,9 +110,9 @@ fn more_blocks(subject: &Subject, variant: &Variant) -> &'static str {
             "Use a scan that spreads each row over many blocks, or scan shorter rows."
         }
         () if subject.program.serves => {
-            "Give each block less of the work, fuse the kernel with a neighbour, or batch more requests."
+            "Give each block less work, fuse the kernel with an adjacent kernel, or batch more requests."
         }
-        () => "Give each block less of the work, fuse the kernel with a neighbour, or use a larger batch.",
+        () => "Give each block less work, fuse the kernel with an adjacent kernel, or use a larger batch.",
     }
 }
 
@@ -124,13 +127,13 @@ fn tail_effect<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     Some(Draft {
         id: "tail_effect",
         fact: format!(
-            "At {}, the blocks make {:.2} waves, with {} on each SM at a time.",
+            "With {}, the grid runs in {:.2} waves. The number of resident blocks per SM is {}.",
             variant.shape_label(),
             occupancy.waves,
             occupancy.blocks_per_sm
         ),
         inference: format!(
-            "If all blocks take equally long, the tail wave fills only {} of the device.",
+            "If all blocks take equally long, the last (tail) wave fills only {} of the device.",
             whole_percent(occupancy.waves.fract())
         ),
         advice: match (subject.is_tiled_product(), subject.is_called(&["persistent", "streamk"])) {
@@ -150,7 +153,7 @@ fn low_occupancy<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let roofline = subject.kernel.roofline.as_ref();
     let (threshold, inference) = match roofline.and_then(|roofline| roofline.bound) {
         Some(Bound::Latency) => {
-            ("max_theoretical", "Low occupancy leaves too few warps to hide latency, and nothing is saturated.")
+            ("max_theoretical", "Low occupancy leaves too few warps to hide latency, and no unit is saturated.")
         }
         None if !subject.is_of_class(&MATRIX_CLASSES) => (
             "max_theoretical_unsampled",
@@ -170,27 +173,27 @@ fn low_occupancy<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         Limiter::Registers => (
             "registers",
             match is_tiled {
-                true => "Use fewer registers for each thread: a smaller tile, or launch bounds.",
-                false => "Use fewer registers for each thread: less unrolling, or launch bounds.",
+                true => "Use fewer registers per thread: a smaller tile, or launch bounds.",
+                false => "Use fewer registers per thread: less unrolling, or launch bounds.",
             },
-            "Use fewer registers for each thread: smaller block sizes, a higher num_warps, or maxnreg.",
+            "Use fewer registers per thread: smaller block sizes, a higher num_warps, or maxnreg.",
         ),
         Limiter::SharedMemory => (
             "shared memory",
             match is_tiled {
-                true => "Use less shared memory for each block: a smaller tile, or fewer stages.",
-                false => "Use less shared memory for each block.",
+                true => "Use less shared memory per block: a smaller tile, or fewer stages.",
+                false => "Use less shared memory per block.",
             },
-            "Use less shared memory for each program: a lower num_stages, or smaller block sizes.",
+            "Use less shared memory per program: a lower num_stages, or smaller block sizes.",
         ),
         Limiter::Warps | Limiter::Blocks => {
-            ("the size of its blocks", "Use blocks of 128 threads or more.", "Set num_warps to 4 or more.")
+            ("the block size", "Use blocks of 128 threads or more.", "Set num_warps to 4 or more.")
         }
     };
     Some(Draft {
         id: "low_occupancy",
         fact: format!(
-            "Theoretical occupancy is {} at {}, limited by {limit}.",
+            "Theoretical occupancy is {} with {}, limited by {limit}.",
             whole_percent(occupancy.theoretical),
             variant.shape_label()
         ),

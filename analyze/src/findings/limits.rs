@@ -22,27 +22,27 @@ fn memory_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
         .weigh(|instruction| instruction.blamed.filter(|_| instruction.access.is_some()).map(|blamed| blamed as f64))
         .unwrap_or_default();
     let most =
-        evidence.first().map_or(String::new(), |instruction| format!(", most of all for {}", instruction.label()));
+        evidence.first().map_or(String::new(), |instruction| format!("; the largest cause is {}", instruction.label()));
     let reached = roofline.achieved.and_then(|achieved| achieved.memory_roof_share).map(|share| share.value);
     let requests = roofline.achieved.and_then(|achieved| achieved.requests_in_words());
-    let requests = requests.map_or(String::new(), |words| format!(": by the estimate it requests {words}"));
+    let requests = requests.map_or(String::new(), |words| format!(": its estimated memory traffic is {words}"));
     let (bound, advice) = match reached {
         Some(1.0..) => (
-            "memory bandwidth, DRAM's or the caches'",
-            subject.in_its_language("Request fewer bytes: keep what is read again and again in registers or shared memory, use a narrower type, or batch more work.", "Request fewer bytes: use larger block sizes, so that each value is loaded fewer times, use a narrower type, or batch more work."),
+            "DRAM or cache bandwidth",
+            subject.in_its_language("Request fewer bytes: keep reused data in registers or shared memory, use a smaller data type, or batch more work.", "Request fewer bytes: use larger block sizes, so that each value is loaded fewer times, use a smaller data type, or batch more work."),
         ),
         Some(reached) if reached < subject.thresholds.get("memory_bound", "min_useful_roof_share") => (
-            "memory, yet moves little useful data",
-            subject.in_its_language("Look for scattered or narrow accesses, each of which moves a whole sector, and for spills.", "Look for a tl.load whose offsets are not contiguous, and for spills. Larger block sizes or a lower num_warps give each thread wider loads."),
+            "memory, but moves little useful data",
+            subject.in_its_language("Look for scattered or narrow accesses, each of which moves a whole sector, and for register spills.", "Look for a tl.load whose offsets are not contiguous, and for register spills. Larger block sizes or a lower num_warps give each thread wider loads."),
         ),
         _ => (
             "memory bandwidth",
-            "Only fewer bytes make it much faster: fuse it with its neighbours, use a narrower type, or do more work for each byte with a larger batch.",
+            "Only moving fewer bytes makes this kernel much faster: fuse it with adjacent kernels, use a smaller data type, or do more work per byte with a larger batch.",
         ),
     };
     Some(Draft {
         id: "memory_bound",
-        fact: format!("{} of the samples wait for global memory{most}.", whole_percent(share)),
+        fact: format!("{} of the samples are stalled on global memory{most}.", whole_percent(share)),
         inference: format!("The kernel is bound by {bound}{requests}."),
         advice,
         // What already runs at DRAM's speed is not there to be won.
@@ -64,7 +64,7 @@ fn latency_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let (evidence, _) = subject.weigh(|instruction| instruction.blamed.map(|blamed| blamed as f64))?;
     let reached = roofline.achieved.and_then(|achieved| achieved.roof_share);
     let of_roof = reached.map_or(String::new(), |share| {
-        format!(": it reaches an estimated {} of the nearer roof", share.percent_range())
+        format!(". It reaches an estimated {} of peak FLOP/s or bandwidth, whichever is closer", share.percent_range())
     });
     Some(Draft {
         id: "latency_bound",
@@ -86,9 +86,9 @@ fn missing_samples<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let coverage = subject.kernel.roofline.as_ref()?.coverage.filter(|coverage| coverage.samples_missing)?;
     Some(Draft {
         id: "missing_samples",
-        fact: format!("The kernel has {} samples where its time should give about {}.", coverage.samples, coverage.expected_samples),
-        inference: "Samples were lost unreported, or some SMs finish long before others. The roofline's ranges are wider for it.".into(),
-        advice: "If other kernels show it too, raise --period; if not, look for blocks that do far more work than the rest.",
+        fact: format!("The kernel has {} samples, but about {} are expected from its duration.", coverage.samples, coverage.expected_samples),
+        inference: "Samples were lost without being reported, or some SMs finish long before others. The roofline's error ranges are therefore wider.".into(),
+        advice: "If other kernels also have too few samples, raise --period. If not, look for blocks that do far more work than the others.",
         share: None,
         evidence: Vec::new(),
     })

@@ -12,6 +12,7 @@ mod program;
 mod stakes;
 mod steps;
 mod thresholds;
+mod titles;
 mod triton;
 mod wall_time;
 
@@ -74,6 +75,9 @@ pub(crate) fn find(report: &Report, program: &Program, thresholds: &Thresholds) 
     findings.extend(of_steps);
     findings.extend(budget::find(report, program, thresholds));
     findings.extend(collectives::uneven_experts(report, program, thresholds));
+    for finding in &mut findings {
+        finding.title = titles::of(finding.id);
+    }
     let explained = stakes::weigh(&mut findings, report);
     (findings, explained)
 }

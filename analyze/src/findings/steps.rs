@@ -36,20 +36,22 @@ fn small_batches(report: &Report, steps: &Steps, thresholds: &Thresholds) -> Opt
         return None;
     }
     let mfu = analytic.and_then(|phase| phase.mfu);
-    let mfu = mfu.map_or(String::new(), |mfu| format!(", for an analytic MFU of {}", percent(mfu)));
+    let mfu = mfu.map_or(String::new(), |mfu| {
+        format!(", which gives an estimated model FLOPs utilization (MFU) of {}", percent(mfu))
+    });
     let cost = analytic.map_or(String::new(), |_| {
-        format!(" With the cache and any experts, twice the requests would cost about {} more.", whole_percent(growth))
+        format!(" Including reads of the KV cache and of any experts, a step with twice the requests would take about {} longer.", whole_percent(growth))
     });
     let speculates = decode.requests.is_some_and(|requests| tokens > 1.1 * requests);
-    let speculation = if speculates { "" } else { " Where traffic is this light, try speculative decoding." };
+    let speculation = if speculates { "" } else { " If traffic is always this light, try speculative decoding." };
     Some(Finding {
         id: "small_batches",
-        fact: format!("{} decode steps hold {tokens:.1} tokens on average{mfu}.", decode.count),
+        fact: format!("{} decode steps have {tokens:.1} tokens on average{mfu}.", decode.count),
         inference: format!(
-            "A step reads most weights however few its tokens are, so more tokens would cost little.{cost}"
+            "A step reads most of the weights even when it has few tokens, so more tokens per step would add little time.{cost}"
         ),
         advice: format!(
-            "Send this replica more requests at once, or raise the engine's limit on sequences if requests queue.{speculation}"
+            "Send more concurrent requests to this replica, or raise the engine's limit on sequences if requests are waiting in the queue.{speculation}"
         ),
         phase: Some(decode.phase),
         ..Finding::default()
@@ -88,18 +90,18 @@ fn host_bound_advice(program: &Program, phase: &str, detail: Option<&PhaseIdle>,
     let overlap = match (program.engine, program.overlaps_steps) {
         (_, Some(true)) => None,
         (Some(Engine::Sglang), _) => {
-            Some("Leave out --disable-overlap-schedule, so that the host prepares a step while the last one runs.")
+            Some("Remove --disable-overlap-schedule, so that the host prepares a step while the previous one runs.")
         }
         (Some(Engine::Vllm), known) if known.is_some() || always_synchronizes => Some(
-            "Turn on async scheduling (--async-scheduling), so that the host prepares a step while the last one runs.",
+            "Turn on async scheduling (--async-scheduling), so that the host prepares a step while the previous one runs.",
         ),
         (Some(Engine::Vllm), _) => Some("If async scheduling is off, turn it on (--async-scheduling)."),
-        (None, _) if is_engines => Some("Let the host prepare a step while the last one runs."),
+        (None, _) if is_engines => Some("Let the host prepare a step while the previous one runs."),
         (None, _) => Some(
             "Let the host work ahead of the GPU: load the next batch in the background, and read results a step later.",
         ),
     };
-    let rest = "Shorten the host code that --timeline names, and give the process dedicated CPU cores.";
+    let rest = "Speed up the host code that --timeline lists, and give the process dedicated CPU cores.";
     Vec::from_iter(graphs.into_iter().chain(overlap).chain([rest])).join(" ")
 }
 
@@ -141,13 +143,13 @@ fn host_bound(report: &Report, program: &Program, group: &StepGroup, thresholds:
     Some(Finding {
         id: "host_bound_steps",
         fact: format!(
-            "The GPU idles for {} of {}, {} per step{}.{synchronizes}",
+            "The GPU is idle for {} of the time in {} steps, {} per step{}.{synchronizes}",
             whole_percent(idle_share),
-            if group.phase == "other" { "the steps" } else { group.phase },
+            if group.phase == "other" { "the" } else { group.phase },
             milliseconds(times.idle_ns as f64),
             detail.map_or(String::new(), host_code),
         ),
-        inference: format!("The host does not hand the GPU its next work in time.{inflated}"),
+        inference: format!("The host does not launch the next GPU work in time.{inflated}"),
         advice: host_bound_advice(program, group.phase, detail, is_each_step),
         phase: Some(group.phase),
         at_stake_ns: Some(at_stake),
@@ -178,17 +180,17 @@ fn pauses(report: &Report, group: &StepGroup) -> Option<Finding> {
     (share > 0.5 && paused.len() * STEPS_PER_PAUSE <= steps.len()).then(|| Finding {
         id: "host_bound_steps",
         fact: format!(
-            "{} of the GPU's idle time in {} is in {} of {} steps. It idled for {} in step {}, and for {} in the median step.{}",
+            "{} of the GPU's idle time in {} steps is in {} of {} steps. The GPU was idle for {} in step {}, and for {} in the median step.{}",
             whole_percent(share),
-            if group.phase == "other" { "the steps" } else { group.phase },
+            if group.phase == "other" { "the" } else { group.phase },
             paused.len(),
             group.timed_steps,
             duration(longest),
             worst.number,
             duration(usual),
-            cause.map_or(String::new(), |cause| format!(" That pause had {}.", cause.words()))
+            cause.map_or(String::new(), |cause| format!(" That pause included {}.", cause.words()))
         ),
-        inference: "The host pauses now and then, as when it compiles a kernel, collects garbage or waits for a file.".into(),
+        inference: "The host pauses occasionally, for example to compile a kernel, collect garbage or wait for a file.".into(),
         advice: format!(
             "See what the host ran in the longest pause with --timeline --from {} --to {}. {}",
             worst.from_ns.min(worst.host.from_ns),
@@ -205,7 +207,7 @@ fn pauses(report: &Report, group: &StepGroup) -> Option<Finding> {
 fn pause_advice(kind: Option<CauseKind>) -> &'static str {
     match kind {
         Some(CauseKind::Compilation | CauseKind::ModuleLoading | CauseKind::GraphCapture) => {
-            "Warm up with those shapes before serving."
+            "Warm up with these input shapes before serving."
         }
         Some(CauseKind::GarbageCollection) => {
             "Call gc.freeze() after start-up, or raise the thresholds of gc.set_threshold()."
@@ -217,7 +219,7 @@ fn pause_advice(kind: Option<CauseKind>) -> &'static str {
             "Warm up with the largest batch, so that the allocator has its memory before serving."
         }
         Some(_) => "--steps lists the causes of the other slow steps.",
-        None => "If it compiled, warm up with those shapes first.",
+        None => "If the pause was a compilation, warm up with these input shapes first.",
     }
 }
 

@@ -44,7 +44,7 @@ impl Thresholds {
         let mut thresholds = Self::default();
         for (section, values) in sections {
             let unknown = |name: &Spanned<String>, known: Vec<&String>| {
-                error(name.span().start, format!("{:?} is unknown; there are {known:?}", name.get_ref()))
+                error(name.span().start, format!("{:?} is unknown; the valid names are {known:?}", name.get_ref()))
             };
             let Some(known) = thresholds.0.get_mut(section.get_ref()) else {
                 return Err(unknown(&section, thresholds.0.keys().collect()));
@@ -56,7 +56,7 @@ impl Thresholds {
                 *slot = *value.get_ref();
                 let is_share = name.get_ref().ends_with("_share") || name.get_ref().contains("theoretical");
                 if !(0.0..=if is_share { 1.0 } else { f64::MAX }).contains(slot) {
-                    let range = if is_share { "a share from 0 to 1" } else { "a number from 0 up" };
+                    let range = if is_share { "a share from 0 to 1" } else { "0 or more" };
                     return Err(error(value.span().start, format!("{} must be {range}", name.get_ref())));
                 }
             }

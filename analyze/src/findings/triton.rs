@@ -3,8 +3,7 @@
 use super::Subject;
 use crate::report::Kernel;
 
-const INDUCTOR: &str =
-    " Inductor chooses these itself; with TORCHINDUCTOR_COORDINATE_DESCENT_TUNING=1 it searches for better ones.";
+const INDUCTOR: &str = " Inductor chooses these settings itself; with TORCHINDUCTOR_COORDINATE_DESCENT_TUNING=1 it searches for better ones.";
 
 impl Subject<'_> {
     pub(super) fn in_its_language(&self, cuda: &'static str, triton: &'static str) -> &'static str {
@@ -18,5 +17,5 @@ pub fn with_configuration(advice: &str, kernel: &Kernel) -> String {
     let hottest = kernel.variants.first().filter(|_| is_about_settings);
     let Some(settings) = hottest.and_then(|variant| kernel.triton_label(variant)) else { return advice.into() };
     let chooser = if kernel.library.as_deref() == Some("Inductor") { INDUCTOR } else { "" };
-    format!("{advice} It mostly runs with {settings}.{chooser}")
+    format!("{advice} The kernel mostly runs with {settings}.{chooser}")
 }

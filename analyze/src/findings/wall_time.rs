@@ -46,15 +46,17 @@ impl Judge<'_> {
     /// Such as `12.0 ms over 2 GPUs, 8% of the wall time`.
     pub fn amount(&self, time_ns: u64) -> String {
         let gpus = self.timeline.devices.len();
-        let over = if gpus > 1 { format!(" over {gpus} GPUs") } else { String::new() };
-        format!("{}{over}, {} of the wall time", duration(time_ns), whole_percent(self.timeline.time.share(time_ns)))
+        let over = if gpus > 1 { format!(" summed over {gpus} GPUs") } else { String::new() };
+        format!("{}{over}, {} of wall time", duration(time_ns), whole_percent(self.timeline.time.share(time_ns)))
     }
 
     pub fn weighed(&self, mut finding: Finding, time_ns: u64) -> Finding {
         let Timeline { span, coverage, .. } = self.timeline;
         if *coverage < 1.0 {
             let latest = duration(span.to_ns - span.from_ns);
-            finding.fact += &format!(" That is in the latest {latest}; what is at stake is scaled to the window.");
+            finding.fact += &format!(
+                " These figures cover the last {latest}; the estimated cost is scaled to the whole time window."
+            );
         }
         Finding { at_stake_ns: Some(self.timeline.scaled(time_ns)), ..finding }
     }
@@ -65,12 +67,12 @@ impl Judge<'_> {
         let [count, size, time] =
             totals.reduce(|a, b| std::array::from_fn(|index| a[index].saturating_add(b[index])))?;
         let (exposed, site) = (time.min(self.timeline.time.copies_ns), all[0].site.as_ref());
-        let most = site.map_or(String::new(), |site| format!(", most of all in {}", site.name));
+        let most = site.map_or(String::new(), |site| format!("; the main call site is {}", site.name));
         let finding = about_no_kernel(
             id,
             format!("{count} copies of pageable host memory moved {} in {}{most}.", bytes(size), self.amount(time)),
-            "They go through the driver's staging buffer, slowly, and hold the host while they do.",
-            "Pin the buffer (pin_memory=True, cudaHostAlloc), and copy without blocking on a stream of its own.",
+            "Pageable copies go through the driver's staging buffer, which is slow, and they block the host.",
+            "Pin the buffer (pin_memory=True, cudaHostAlloc), and copy without blocking on a separate stream.",
         );
         (self.matters(id, exposed) && self.is_often(id, count)).then(|| self.weighed(placed(finding, site), exposed))
     }
@@ -80,7 +82,7 @@ impl Judge<'_> {
         let (id, exposed, most) = ("exposed_copies", self.timeline.time.copies_ns, self.report.transfers.first()?);
         let rest = self.timeline.pageable_copies.iter().fold(exposed, |rest, row| rest.saturating_sub(row.time_ns));
         let fact = format!(
-            "Copies ran with no kernel beside them for {}. The longest kind is {}: {} in {} copies.",
+            "Copies ran without overlapping any kernel for {}. The most time goes to {} copies: {} in {} copies.",
             self.amount(exposed),
             most.kind,
             bytes(most.bytes),
@@ -92,10 +94,10 @@ impl Judge<'_> {
             "Compute waits for its data.",
             match self.timeline.time.compute_ns < rest / 4 {
                 true => {
-                    "Keep the data on the GPU, or send it in a narrower type. There is too little compute to hide these copies."
+                    "Keep the data on the GPU, or send it in a smaller data type. There is too little compute to hide these copies."
                 }
                 false => {
-                    "Keep the data on the GPU, send it in a narrower type, or fetch it ahead on a stream of its own."
+                    "Keep the data on the GPU, send it in a smaller data type, or prefetch it on a separate stream."
                 }
             },
         );
@@ -113,7 +115,7 @@ fn memory_growth(memory: &Memory, thresholds: &Thresholds) -> Option<Finding> {
     let kept = growing.map(|site| (site, site.allocated_bytes.saturating_sub(site.freed_bytes)));
     let (site, kept) = kept.max_by_key(|(_, kept)| *kept).filter(|(_, kept)| *kept as f64 >= threshold("min_bytes"))?;
     let fact = format!(
-        "On GPU {}, {} allocations{} took {} while the work ran, and {} of it was not given back.",
+        "On GPU {}, {} allocations{} allocated {} while the workload ran, and {} of that memory was not freed.",
         memory.device,
         site.allocations,
         at(site.site.as_ref()),
@@ -123,7 +125,7 @@ fn memory_growth(memory: &Memory, thresholds: &Thresholds) -> Option<Finding> {
     let finding = about_no_kernel(
         "memory_growth",
         fact,
-        "This memory only grows: a leak, or a cache or an allocator's pool that has not reached its size.",
+        "This memory only grows. It is a leak, or a cache or allocator pool that has not yet reached its final size.",
         "Look for tensors kept from one iteration to the next. If sizes vary, try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     );
     Some(placed(finding, site.site.as_ref()))

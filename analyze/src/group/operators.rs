@@ -133,18 +133,24 @@ fn from_samples(kernel: &Kernel) -> Option<SampledWork> {
         if low as f64 > shapes * DISAGREEMENT_FACTOR && shapes > 0.0 {
             let times = roofline.flops? as f64 / shapes;
             Some(format!(
-                "samples show {times:.1} times the FLOPs of the shapes, as when tiles are larger than the matrix"
+                "the samples show {times:.1} times the FLOPs calculated from the shapes, which happens when tiles are larger than the matrix"
             ))
         } else if (high as f64 * DISAGREEMENT_FACTOR) < shapes {
             let percent = 100.0 * roofline.flops? as f64 / shapes;
-            Some(format!("samples show only {percent:.0}% of the FLOPs of the shapes, so one of the two is wrong"))
+            Some(format!(
+                "the samples show only {percent:.0}% of the FLOPs calculated from the shapes, so one of the two figures is wrong"
+            ))
         } else {
             None
         }
     };
     let in_bound = || match (work?.bound()?, roofline.bound?) {
-        (Bound::Memory, Bound::Compute) => Some("by its shapes memory limits it, but by its samples arithmetic does"),
-        (Bound::Compute, Bound::Memory) => Some("by its shapes arithmetic limits it, but by its samples memory does"),
+        (Bound::Memory, Bound::Compute) => {
+            Some("the shapes suggest that it is memory-bound, but the samples suggest that it is compute-bound")
+        }
+        (Bound::Compute, Bound::Memory) => {
+            Some("the shapes suggest that it is compute-bound, but the samples suggest that it is memory-bound")
+        }
         _ => None,
     };
     Some(SampledWork {

@@ -22,6 +22,7 @@ pub fn finding(hang: &Hang) -> Finding {
     let place = focus.and_then(|focus| focus.thread.as_ref()?.headline.as_ref());
     Finding {
         id: STUCK_STEP,
+        title: "A step is stuck",
         fact: facts.into_iter().chain(about_focus).flatten().map(capitalized).collect::<Vec<_>>().join(" "),
         inference: capitalized(words.inference()),
         advice: words.advice().into(),
@@ -77,7 +78,7 @@ impl Words<'_> {
             )
         });
         match process.symptom {
-            Some("open_step") => format!("{step} of {who} {} open for {time}.", self.tense("has been", "was")),
+            Some("open_step") => format!("{step} of {who} {} running for {time}.", self.tense("has been", "was")),
             Some("waits_for_gpu") => {
                 format!("{who} {} for {time} for the GPU to finish {step}.", self.tense("has waited", "waited"))
             }
@@ -94,17 +95,19 @@ impl Words<'_> {
         let time = local_time(self.hang.to_ns);
         Some(match self.hang.state {
             HangState::Ongoing => return None,
-            HangState::Recovered => format!("it is over: the engine went on at {time}."),
-            HangState::ProcessEnded => format!("it lasted until {time}, when the engine was ended."),
-            HangState::RecordingEnded => format!("it still lasted at {time}, shortly before its collector ended."),
+            HangState::Recovered => format!("the engine recovered at {time}."),
+            HangState::ProcessEnded => format!("the hang lasted until {time}, when the engine was terminated."),
+            HangState::RecordingEnded => {
+                format!("the engine was still stuck at {time}, shortly before its collector stopped.")
+            }
         })
     }
 
     fn states(&self) -> Option<String> {
         let states = [
-            ("ended", "no longer alive"),
+            ("ended", "no longer running"),
             ("stopped", "stopped by a signal or a debugger"),
-            ("silent", "silent: even the profiler's own thread did not run"),
+            ("silent", "not responding: even the profiler's own thread did not run"),
         ];
         let sentences = states.into_iter().filter_map(|(state, words)| {
             let those: Vec<_> = self.hang.processes.iter().filter(|process| process.state == state).collect();
@@ -178,7 +181,7 @@ impl Words<'_> {
         let world = self.hang.processes.iter().filter_map(|process| process.world_size).max().unwrap_or(0) as usize;
         let elsewhere = match world > ranks && self.suspects.is_empty() {
             true => format!(
-                " Only {ranks} of the {world} ranks stood still in this capture, so the cause may be on another host."
+                " Only {ranks} of the {world} ranks were stuck in this capture, so the cause may be on another host."
             ),
             false => String::new(),
         };
@@ -190,7 +193,7 @@ impl Words<'_> {
             }
             HangCause::LateRank if self.inside().is_empty() => {
                 format!(
-                    "{suspects} did not come as far as the other ranks, so the engine probably {waits} for {suspects}."
+                    "{suspects} did not progress as far as the other ranks, so the engine probably {waits} for {suspects}."
                 )
             }
             HangCause::LateRank => {
@@ -202,9 +205,11 @@ impl Words<'_> {
                 )
             }
             HangCause::Gpu => format!("work on the GPU {} not finish.", self.tense("does", "did")),
-            HangCause::LongStep => format!("the step {} still launching work, so it may only be long.", self.is(1)),
+            HangCause::LongStep => {
+                format!("the step {} still launching work, so it may be a long step and not a hang.", self.is(1))
+            }
             HangCause::Host => {
-                format!("nothing shows a wait for the GPU, so the engine {} probably held in host code.", self.is(1))
+                format!("nothing shows a wait for the GPU, so the engine {} probably blocked in host code.", self.is(1))
             }
         };
         inference + &elsewhere
@@ -213,13 +218,15 @@ impl Words<'_> {
     fn advice(&self) -> &'static str {
         match self.hang.cause {
             HangCause::ProcessEnded => {
-                "Restart the engine. Look in its log and in `dmesg` for why the process ended, such as a lack of memory."
+                "Restart the engine. Look in the engine's log and in `dmesg` for why the process ended, such as a lack of memory."
             }
-            HangCause::ProcessStopped => "Find out what stopped the process. `kill -CONT PID` lets it go on.",
+            HangCause::ProcessStopped => "Find out what stopped the process. `kill -CONT PID` resumes it.",
             HangCause::Compilation => {
-                "Warm the engine up with such requests before it serves, and keep its compile caches between starts."
+                "Warm up the engine with similar requests before serving, and keep its compilation caches between restarts."
             }
-            HangCause::LateRank => "Look at that rank's stack and its log. The other ranks only wait for it.",
+            HangCause::LateRank => {
+                "Look at that rank's stack and its log. The other ranks are only waiting for that rank."
+            }
             HangCause::Gpu => {
                 "Look in `dmesg` for an Xid error. For a collective, check the links between the GPUs and the logs of all ranks."
             }

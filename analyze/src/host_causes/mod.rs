@@ -118,7 +118,7 @@ impl<'a> HostCauses<'a> {
         // These hold the whole process, wherever its threads are.
         match key.state {
             ThreadState::STOPPED => {
-                return Verdict { calls: &[], ..verdict(CauseKind::Stopped, "a stop of the whole process") };
+                return Verdict { calls: &[], ..verdict(CauseKind::Stopped, "a suspension of the whole process") };
             }
             ThreadState::THROTTLED => {
                 return Verdict { calls: &[], ..verdict(CauseKind::CpuThrottling, "CPU throttling by the cgroup") };
@@ -155,7 +155,7 @@ impl<'a> HostCauses<'a> {
             },
             (Some(name), ..) => of_call(activities::of_cuda_call(name), name),
             (_, ThreadState::WAITING_FOR_CORE, _) => verdict(CauseKind::WaitingForCore, "waiting for a CPU core"),
-            (_, ThreadState::PAGE_FAULT, _) => verdict(CauseKind::PageFault, "waiting for a page of memory"),
+            (_, ThreadState::PAGE_FAULT, _) => verdict(CauseKind::PageFault, "waiting on a page fault"),
             (_, ThreadState::SYSTEM_CALL, None) => verdict(CauseKind::SystemCall, "a system call"),
             (_, ThreadState::SYSTEM_CALL, Some(name)) => match activities::of_system_call(name) {
                 (CauseKind::Sleep, what) => verdict(CauseKind::Sleep, what),

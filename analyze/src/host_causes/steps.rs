@@ -41,8 +41,8 @@ impl<'a> StepCauses<'a> {
         };
         let mut causes = vec![
             measured(CauseKind::Gpu, "GPU work", split.compute.saturating_add(split.copies)),
-            measured(CauseKind::Communication, "collectives, with their waits for other ranks", split.communication),
-            measured(CauseKind::Profiler, "the profiler's pause", paused),
+            measured(CauseKind::Communication, "collectives, including waits for other ranks", split.communication),
+            measured(CauseKind::Profiler, "a pause caused by the profiler", paused),
         ];
         let known = split.busy().saturating_add(paused);
         let rest = step.wall.saturating_sub(known);

@@ -110,8 +110,8 @@ impl Devices {
             attributes.remove("compute_capability_major").zip(attributes.remove("compute_capability_minor"));
         // It stands until readings are filled in.
         let silence = match device.uuid {
-            Some(_) => "NVML gave no reading in this time. `pping doctor` checks it",
-            None => "the driver gave no UUID, by which NVML would find the GPU",
+            Some(_) => "NVML gave no reading in this period. `pping doctor` checks NVML",
+            None => "the driver gave no UUID, which NVML needs to find the GPU",
         };
         let row = Device {
             index,

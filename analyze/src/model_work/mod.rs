@@ -199,10 +199,9 @@ pub struct RankModel<'a> {
 impl<'a> RankModel<'a> {
     /// The error says why its work is not known.
     pub fn of(process: &'a Process) -> Result<Self, String> {
-        let model: &Model = process
-            .model
-            .as_ref()
-            .ok_or("the engine did not state its model's sizes; the plugins of pping-cupti do")?;
+        let model: &Model = process.model.as_ref().ok_or(
+            "the engine did not report its model's sizes; the pping-cupti plugins for vLLM and SGLang report them",
+        )?;
         if let Some(reason) = &model.unsupported {
             return Err(format!("the formulas do not fit this model: {reason}"));
         }
@@ -213,7 +212,7 @@ impl<'a> RankModel<'a> {
             }
             _ => whole_sizes::modules(model)
                 .map(|groups| Self { groups: groups.into(), is_whole: true, gpus })
-                .ok_or_else(|| "the engine stated only some of its model's sizes".into()),
+                .ok_or_else(|| "the engine reported only some of its model's sizes".into()),
         }
     }
 

@@ -12,31 +12,32 @@ use super::{QueryError, Reporter};
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Selectors")]
 pub struct Selectors {
-    /// Only this long up to now, or up to the end of a finished capture: 60s, 5m, 2h
+    /// Select only the most recent period of this length (for a finished capture, up to its end): 60s, 5m, 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["from", "to"])]
     last: Option<Duration>,
-    /// Only from this time: 03:12, "2026-03-01 03:12:30" (local), 2026-03-01T03:12:30Z, or seconds since 1970
+    /// Start at this time: 03:12, "2026-03-01 03:12:30" (local), 2026-03-01T03:12:30Z, or seconds since 1970
     #[arg(long, value_name = "TIME", value_parser = parse_clock_time)]
     from: Option<ClockTime>,
-    /// Only up to this time
+    /// End at this time
     #[arg(long, value_name = "TIME", value_parser = parse_clock_time)]
     to: Option<ClockTime>,
-    /// Only these GPUs, by their index in the report
+    /// Select these GPUs, by their index in the report
     #[arg(long, value_name = "INDEX,…", value_delimiter = ',')]
     device: Vec<u32>,
-    /// Only the processes of these ranks
+    /// Select the processes of these ranks
     #[arg(long, value_name = "RANK,…", value_delimiter = ',')]
     rank: Vec<u32>,
-    /// Only steps of these phases: prefill, decode, mixed or other; or what ran between steps, or at startup
+    /// Select steps of these phases: prefill, decode, mixed or other. `between` selects work between steps, and
+    /// `startup` work before the first step
     #[arg(long, value_name = "PHASE,…", value_delimiter = ',', value_parser = parse_phase)]
     phase: Vec<Phase>,
-    /// Only steps with this many tokens: 4, 1-8, 512-
+    /// Select steps with this many tokens: 4, 1-8, 512-
     #[arg(long, value_name = "COUNT,…", value_delimiter = ',', value_parser = parse_counts)]
     tokens: Vec<RangeInclusive<u32>>,
-    /// Only a capture range, by its number, or an NVTX range, by NAME or DOMAIN:NAME; may be repeated
+    /// Select a capture range by its number, or an NVTX range by NAME or DOMAIN:NAME; may be repeated
     #[arg(long, value_name = "RANGE")]
     range: Vec<String>,
-    /// Also what ran before the first step: loading, autotuning, warm-up
+    /// Include the work before the first step: loading, autotuning, warm-up
     #[arg(long)]
     include_startup: bool,
 }
@@ -80,5 +81,7 @@ pub fn parse_counts(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (low, high) = text.split_once('-').unwrap_or((text, text));
     let high = if high.trim().is_empty() { Some(u32::MAX) } else { high.trim().parse().ok() };
     let counts = low.trim().parse().ok().zip(high).filter(|&(low, high)| 0 < low && low <= high);
-    counts.map(|(low, high)| low..=high).ok_or("use numbers from 1 up, such as 66, 10-20 or 100-, with commas between")
+    counts
+        .map(|(low, high)| low..=high)
+        .ok_or("use numbers of 1 or more, separated by commas, such as 66, 10-20 or 100-")
 }

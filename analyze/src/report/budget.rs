@@ -13,16 +13,17 @@ pub struct BudgetPart {
     /// A module, a part of the engine, an operator, a kernel, or a kind of time outside kernels. Unique in its budget.
     pub name: String,
     pub kind: BudgetKind,
-    /// What it adds to the mean step on one rank. Time in which kernels run side by side counts for the earlier one.
+    /// The time that this part adds to the mean step on one rank. Time in which kernels run concurrently is attributed
+    /// to the earlier kernel.
     pub time_ns: u64,
-    /// The same at the device's peak rates, worked out from shapes. Null where the work or the peaks are unknown, for
-    /// time in which nothing is computed, and if it would exceed the measured time.
+    /// The time that the same work would take at the device's peak rates, calculated from shapes. Null if the work or
+    /// the peaks are unknown, if the part computes nothing, or if the result would exceed the measured time.
     pub floor_ns: Option<u64>,
-    /// The roof that sets the floor; null for a collective, whose floor is its links'.
+    /// The peak rate that determines `floor_ns`. Null for a collective, which is limited by link bandwidth.
     pub bound: Option<Bound>,
-    /// The time was shared out, and not measured for this part in all of these steps.
+    /// The time is an estimate: it was not measured for this part in all of these steps.
     pub estimated: bool,
-    /// The floor rests on an assumption, such as that tokens choose their experts evenly.
+    /// `floor_ns` is based on an assumption, such as that tokens are routed evenly to experts.
     pub work_estimated: bool,
     /// Such as `32 x 12288 x 4096`; for idle time, the host's code or the causes.
     pub detail: Option<String>,
@@ -34,7 +35,7 @@ pub struct BudgetPart {
     /// The names of all its kernels.
     #[serde(skip)]
     pub kernels: Vec<String>,
-    /// The share of its arithmetic that is on rows of padding, and the share by which that would raise its floor.
+    /// The share of its arithmetic that is spent on padded rows, and the share by which padding would raise `floor_ns`.
     #[serde(skip)]
     pub padding_share: f64,
     #[serde(skip)]
@@ -46,7 +47,7 @@ pub struct BudgetPart {
 pub enum BudgetKind {
     #[default]
     Compute,
-    /// With no compute beside it. It includes the wait for other ranks where that cannot be told apart.
+    /// Communication that overlaps no compute. It includes the wait for other ranks where that cannot be separated.
     Communication,
     WaitingForRanks,
     Copies,
@@ -81,7 +82,7 @@ pub struct KernelChain {
 pub struct GraphPosition {
     /// Counted from 1, by time. Graphs that run the same kernels with other grids are one.
     pub graph: usize,
-    /// Those that the figures are made of: of a long capture, the latest.
+    /// The number of replays that the figures cover. In a long capture these are the latest replays.
     pub replays: u64,
     /// How often the graph repeats its layer; 1 if none was found.
     pub layers: usize,

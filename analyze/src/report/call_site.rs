@@ -18,13 +18,14 @@ pub struct CallSite {
     pub frames: Vec<Arc<Frame>>,
     /// The stack was deeper than the limit, and its outer frames are missing.
     pub truncated: bool,
-    /// The first frame outside framework code. For a graph whose capture was not recorded, that of its replay.
+    /// The first frame outside framework code. For a graph whose capture was not recorded, the first such frame of its
+    /// replay.
     pub headline: Option<Arc<Frame>>,
     /// The classes of the torch modules above the headline, outermost first.
     pub modules: Vec<String>,
     #[serde(flatten)]
     pub owner: ModuleName,
-    /// The other modules that a fused kernel works for, by their part of its work.
+    /// The other modules that a fused kernel belongs to, ordered by their share of its work.
     pub fused_with: Vec<ModuleName>,
     /// For a kernel that torch.compile generated, the operators that it came from.
     pub operators: Vec<String>,
@@ -36,12 +37,12 @@ pub struct CallSite {
     pub id: SiteId,
 }
 
-/// The torch module that a launch works for.
+/// The torch module that a launch belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 pub struct ModuleName {
     /// The module's name in `named_modules()` of its model, such as `model.layers.1.mlp.down_proj`.
     pub module_path: Option<String>,
-    /// It can be known where the path is not.
+    /// The module's class. It can be known even if the path is not.
     pub module_class: Option<String>,
     /// The class of that model. A process can run several, such as a draft model beside the served one. A second model
     /// of the same class has ` #2` after it.

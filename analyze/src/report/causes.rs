@@ -9,9 +9,9 @@ use crate::units::duration;
 #[serde(rename_all = "snake_case")]
 pub enum CauseKind {
     GarbageCollection,
-    /// Of kernels, by Triton, torch.compile or another compiler. It includes autotuning.
+    /// Compilation of kernels by Triton, torch.compile or another compiler, including autotuning.
     Compilation,
-    /// Of a CUDA module or a Python module.
+    /// Loading of a CUDA module or a Python module.
     ModuleLoading,
     GraphCapture,
     /// An allocation or a free.
@@ -41,7 +41,7 @@ pub enum CauseKind {
     Gpu,
     /// Collectives ran, and may have waited for other ranks.
     Communication,
-    /// A drain of the GPU's sampler held the engine's thread.
+    /// Reading the PC sample buffer blocked the engine's thread.
     Profiler,
     Unknown,
 }
@@ -54,7 +54,7 @@ pub struct StepCause {
     pub time_ns: u64,
     /// The time is from samples, or was scaled down to the time in which the GPU idled.
     pub estimated: bool,
-    /// Of the function in `name`.
+    /// The source file of the function in `name`.
     pub file: Option<String>,
     pub line: Option<u32>,
 }

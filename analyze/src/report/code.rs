@@ -21,10 +21,10 @@ pub struct Instruction {
     /// A sample names the instruction that waits, which is not always the cause of the wait.
     pub samples: u64,
     pub stalls: Stalls,
-    /// Stall samples that this instruction caused: those of the instructions that waited for it, and its own that
-    /// have no other cause. Over a kernel they add up to its stalled samples. Null without SASS.
+    /// Stall samples that this instruction caused: the samples of the instructions that waited for it, and its own
+    /// stall samples that have no other cause. Over a kernel they add up to its stalled samples. Null without SASS.
     pub blamed: Option<u64>,
-    /// The part of `blamed` that waited for another instruction which could not be found.
+    /// The part of `blamed` for which the instruction that caused the stall could not be found.
     pub untraced: Option<u64>,
     /// The instructions that its own samples waited for.
     pub waits_on: Vec<Cause>,
@@ -53,25 +53,25 @@ impl Instruction {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Cause {
-    /// In the same cubin.
+    /// The PC of the instruction, in the same cubin.
     pub pc: u64,
     pub samples: u64,
 }
 
-/// Worked out from the code for the kernel's usual block size, not measured.
+/// Calculated from the code for the kernel's usual block size, not measured.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Access {
     /// `global`, `shared`, `local` or `generic`.
     pub space: &'static str,
     pub is_store: bool,
     pub bytes_per_lane: u32,
-    /// Sectors of 32 bytes, or passes through shared memory, for one warp. Null where the address depends on data.
+    /// Sectors of 32 bytes, or shared memory transactions, for one warp. Null where the address depends on data.
     pub transactions: Option<u32>,
-    /// The fewest that could move the same bytes.
+    /// The smallest number of transactions that could move the same bytes.
     pub ideal_transactions: Option<u32>,
     /// Bytes from one lane's address to the next one's.
     pub lane_stride: Option<i64>,
-    /// That distance is a multiple of a value known only at run time, such as a parameter.
+    /// The stride between lanes is a multiple of a value known only at run time, such as a parameter.
     pub has_runtime_stride: bool,
 }
 
@@ -86,11 +86,11 @@ impl Access {
 pub struct Line {
     pub file: String,
     pub line: u32,
-    /// As the file read when the cubin was loaded.
+    /// The text of the line at the time when the cubin was loaded.
     pub text: Option<String>,
     pub samples: u64,
     pub stalls: Stalls,
-    /// This and the next two are its instructions' added up.
+    /// The samples, like the stalls and the blamed samples, are summed over the line's instructions.
     pub blamed: Option<u64>,
     pub untraced: Option<u64>,
     pub waits_on: Vec<LineCause>,
@@ -123,7 +123,7 @@ pub struct StaticCode {
     pub stack_bytes: Option<u32>,
     pub local_accesses: usize,
     pub local_accesses_in_loops: usize,
-    /// Those that load or store, in order.
+    /// The lines that load or store, in order.
     pub lines: Vec<StaticLine>,
 }
 
@@ -135,6 +135,6 @@ pub struct StaticLine {
     /// By memory space.
     pub loads: BTreeMap<&'static str, u32>,
     pub stores: BTreeMap<&'static str, u32>,
-    /// The most transactions that one of them takes, over the fewest that it could.
+    /// The largest ratio of transactions to ideal transactions among the line's accesses.
     pub worst_excess: Option<f64>,
 }

@@ -67,7 +67,7 @@ pub struct Collective {
     pub bytes: Option<u64>,
     /// The size was not recorded. It is the tokens of such steps, on average, times the model's hidden state.
     pub bytes_estimated: bool,
-    /// How many take part.
+    /// The number of ranks that take part.
     pub ranks: Option<u64>,
     /// Such as `ring`, `tree`, `one-shot`, `two-shot` or `multimem`.
     pub algorithm: Option<&'static str>,
@@ -93,19 +93,20 @@ pub struct CollectiveSize {
     /// A `name` in `kernels`.
     pub kernel: String,
     pub launches: u64,
-    /// Their own time, without the wait that was set apart at the start.
+    /// The exclusive time of these launches, without the excluded wait at the start of the recording.
     pub time_ns: u64,
-    /// The part of it that is known to be waiting for a late rank. Null if none matches a kernel of another rank.
+    /// The part of `time_ns` that is known to be waiting for a late rank. Null if no launch was matched across ranks.
     pub waiting_ns: Option<u64>,
-    /// Of one launch, on average: the time from when the last rank had joined.
+    /// The mean transfer time of one launch, counted from when the last rank joined.
     pub mean_transfer_ns: u64,
-    /// The inputs lack some of its ranks, so that time may hold waiting too, and the bandwidths are lower bounds.
+    /// Some ranks are missing from the inputs, so the transfer time may include waiting, and the bandwidths are lower
+    /// bounds.
     pub may_include_waiting: bool,
-    /// That time is a share of graph replays that were timed as wholes.
+    /// The time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
-    /// `bytes` over `mean_transfer_ns`.
+    /// `bytes` divided by `mean_transfer_ns`.
     pub algorithm_bytes_per_second: Option<f64>,
-    /// The same, scaled as nccl-tests do so that it can be compared with the speed of a link.
+    /// The algorithm bandwidth, scaled as in nccl-tests so that it can be compared with the speed of a link.
     pub bus_bytes_per_second: Option<f64>,
 }
 
@@ -121,7 +122,7 @@ pub struct ExpertBalance {
     pub mean_ns: u64,
     pub imbalance_ns: u64,
     pub imbalance_per_step_ns: Option<u64>,
-    /// The one with the most time first.
+    /// The ranks, with the most time first.
     pub ranks: Vec<ExpertRank>,
 }
 

@@ -8,9 +8,9 @@ use serde::Serialize;
 pub struct EnergyUse {
     /// The GPUs whose counters were read.
     pub gpus: usize,
-    /// Of all those GPUs: the sum of `phases` and `idle`.
+    /// The energy of all these GPUs: the sum of `phases` and `idle`.
     pub joules: f64,
-    /// The same for each token, whether prefill or decode, and for each decode token. Null where a phase has none.
+    /// The energy per token, prefill or decode, and the energy per decode token. Null if there are no such tokens.
     pub joules_per_token: Option<f64>,
     pub joules_per_decode_token: Option<f64>,
     /// Why steps with tokens have no energy per token.
@@ -23,13 +23,13 @@ pub struct EnergyUse {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PhaseEnergy {
-    /// That of the steps; `between` for idle time, and `startup` with `--include-startup`.
+    /// The phase of the steps; `between` for idle time, and `startup` with `--include-startup`.
     pub phase: &'static str,
     /// Always true: the counter is far coarser than a step, so its division among phases is an estimate.
     pub estimated: bool,
-    /// Of all GPUs.
+    /// The energy of all GPUs.
     pub joules: f64,
-    /// Of one GPU, on average.
+    /// The mean power of one GPU.
     pub watts: f64,
     /// The energy of all ranks' GPUs. A step and its tokens count once, however many ranks run it.
     pub joules_per_step: Option<f64>,

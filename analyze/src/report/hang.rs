@@ -9,11 +9,11 @@ use super::Frame;
 pub struct Hang {
     pub state: HangState,
     pub from_ns: u64,
-    /// When it ended, or else the last time at which it is known to have lasted.
+    /// When the hang ended, or else the last time at which the engine is known to have been stuck.
     pub to_ns: u64,
     /// What the evidence points to. It is an inference.
     pub cause: HangCause,
-    /// The engine's processes that stood still, by rank.
+    /// The engine's processes that made no progress, by rank.
     pub processes: Vec<HangProcess>,
 }
 
@@ -24,7 +24,7 @@ pub enum HangState {
     Recovered,
     /// A process of the engine ended before the engine made progress again.
     ProcessEnded,
-    /// The collector was stopped or killed while it lasted.
+    /// The collector was stopped or killed while the engine was stuck.
     RecordingEnded,
 }
 
@@ -34,13 +34,13 @@ pub enum HangCause {
     ProcessEnded,
     ProcessStopped,
     Compilation,
-    /// A rank has not come as far as the others.
+    /// A rank has not progressed as far as the others.
     LateRank,
     /// Work on the GPU does not finish.
     Gpu,
     /// The step is still launching work.
     LongStep,
-    /// No sign points to the GPU, so the thread is probably held in host code.
+    /// No sign points to the GPU, so the thread is probably blocked in host code.
     Host,
 }
 
@@ -62,15 +62,16 @@ pub struct HangProcess {
     pub role: Option<String>,
     pub rank: Option<u32>,
     pub world_size: Option<u32>,
-    /// When the rest was found out.
+    /// When the other fields were observed.
     pub examined_at_ns: u64,
     /// `running`, `stopped`, `ended`, or `silent` if the profiler's thread in it does not run for an unknown reason.
     pub state: &'static str,
-    /// Why it counts as stuck: `open_step`, `waits_for_gpu` or `no_step`. Null if it only stands still with the others.
+    /// Why it counts as stuck: `open_step`, `waits_for_gpu` or `no_step`. Null if it is only waiting for the other
+    /// processes.
     pub symptom: Option<&'static str>,
-    /// When that began, or else when it last began or ended a step.
+    /// When the symptom began, or else when the process last began or ended a step.
     pub since_ns: u64,
-    /// The evidence points to it as the one that the others wait for.
+    /// The evidence suggests that the other processes wait for this one.
     pub is_suspect: bool,
     /// Its latest step.
     pub step: Option<HangStep>,
@@ -86,7 +87,7 @@ pub struct HangProcess {
     /// buffer with an unfinished one. Null without tracing, after lost records, or if the process does not run.
     pub unfinished_launches: Option<u64>,
     pub oldest_unfinished: Option<HangLaunch>,
-    /// The first communication kernel among them.
+    /// The first communication kernel among the unfinished launches.
     pub unfinished_collective: Option<HangLaunch>,
     /// The share of time in which a kernel of any process ran on its GPU, by NVML's latest reading.
     pub gpu_busy: Option<f64>,
@@ -99,7 +100,7 @@ pub struct HangStep {
     pub phase: Option<&'static str>,
     pub tokens: Option<u64>,
     pub requests: Option<u64>,
-    /// Up to 32, in the processes that state them.
+    /// Up to 32 request ids, in the processes that report them.
     pub request_ids: Vec<String>,
     /// The communication kernels that were launched since the step began.
     pub collectives: Option<u64>,
@@ -112,7 +113,7 @@ pub struct HangThread {
     /// `host_sample`, or `last_launch` where there is no later sample.
     pub source: &'static str,
     pub seen_at_ns: u64,
-    /// Of a sample, such as `running` or `system_call`.
+    /// The thread's state in a host sample, such as `running` or `system_call`.
     pub state: Option<&'static str>,
     pub system_call: Option<String>,
     /// Such as `Triton compilation`, if the sample is inside a compiler.

@@ -14,7 +14,7 @@ pub struct HostProfile {
     /// Wall time, added up over the threads.
     pub time_ns: u64,
     pub threads: Vec<SampledThread>,
-    /// By the time in which each was the innermost Python function.
+    /// Sorted by the time in which each function was the innermost Python function.
     pub functions: Vec<HostFunction>,
     #[serde(skip)]
     pub stacks: Vec<HostStack>,
@@ -44,7 +44,7 @@ pub struct HostFunction {
 pub struct HostTime {
     pub samples: u64,
     pub time_ns: u64,
-    /// They add up to `time_ns`.
+    /// The times of the states add up to `time_ns`.
     pub states: Vec<HostState>,
 }
 

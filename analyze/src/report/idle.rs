@@ -5,7 +5,7 @@ use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Idle {
-    /// They add up to the idle time.
+    /// The times of the causes add up to the idle time.
     pub causes: Vec<IdleCause>,
     /// What the launching thread ran while the GPU waited for it: the causes `host_late` and `synchronization`.
     pub host_code: Vec<HostCode>,
@@ -13,14 +13,14 @@ pub struct Idle {
     pub synchronizations: Vec<Synchronization>,
     /// Gaps under a millisecond before an operation that was launched by itself, outside a graph.
     pub launch_gaps: u64,
-    /// Their time under the causes `host_late` and `launch_latency`.
+    /// The time of those gaps that is attributed to `host_late` and `launch_latency`.
     pub launch_gaps_ns: u64,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PhaseIdle {
     pub phase: &'static str,
-    /// The steps that the timeline covers. Each rank's count.
+    /// The number of steps that the timeline covers, counted separately for each rank.
     pub steps: u64,
     pub wall_ns: u64,
     #[serde(flatten)]
@@ -32,19 +32,19 @@ pub struct PhaseIdle {
 pub enum GapCause {
     /// The next operation had not been launched yet.
     HostLate,
-    /// The same, right after the host had waited for the GPU to finish.
+    /// The next operation had not been launched yet, right after the host had waited for the GPU to finish.
     Synchronization,
-    /// It had been launched, and followed work on another stream.
+    /// The next operation had been launched, and waited for work on another stream.
     StreamWait,
-    /// It had been launched, and was on its way.
+    /// The next operation had been launched, and had not yet reached the GPU.
     LaunchLatency,
     /// Between the nodes of one graph.
     GraphNodes,
     /// The engine was in no step: it waited for requests.
     BetweenSteps,
-    /// Another recorded process had the GPU.
+    /// Another recorded process was using the GPU.
     OtherProcess,
-    /// Its launch was not recorded, or came long before.
+    /// The next operation's launch was not recorded, or was much earlier.
     Unexplained,
 }
 
@@ -52,7 +52,7 @@ pub enum GapCause {
 pub struct IdleCause {
     pub cause: GapCause,
     pub time_ns: u64,
-    /// The gaps that it has a part in.
+    /// The number of gaps that this cause contributes to.
     pub gaps: u64,
 }
 
@@ -81,11 +81,12 @@ pub struct Synchronization {
     pub call: String,
     pub site: Option<Place>,
     pub count: u64,
-    /// How long the host was held.
+    /// How long the host was blocked.
     pub wait_ns: u64,
     /// The idle time that came right after.
     pub idle_ns: u64,
-    /// The part of it that the host could have worked ahead: for each gap, no more than it had been held.
+    /// The part of `idle_ns` that the host could have avoided by working ahead: for each gap, at most the time it was
+    /// blocked.
     pub avoidable_ns: u64,
 }
 
@@ -114,9 +115,9 @@ impl Idle {
 impl GapCause {
     pub fn words(self) -> &'static str {
         match self {
-            Self::HostLate => "host late",
+            Self::HostLate => "waiting for the host",
             Self::Synchronization => "after a synchronization",
-            Self::StreamWait => "wait on another stream",
+            Self::StreamWait => "waiting for another stream",
             Self::LaunchLatency => "launch latency",
             Self::GraphNodes => "between graph nodes",
             Self::BetweenSteps => "waiting for requests",

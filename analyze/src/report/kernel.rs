@@ -25,25 +25,25 @@ pub struct Kernel {
     pub layout: Option<String>,
     /// Graph replays included.
     pub launches: u64,
-    /// Those of the launches that `time_ns` is made of.
+    /// The number of launches that `time_ns` covers.
     pub timed_launches: u64,
-    /// Their durations, from start to end.
+    /// The durations of the timed launches, from start to end.
     pub time_ns: Option<Times>,
-    /// Their total time, less what they overlapped with the kernels before them on their streams. With programmatic
-    /// dependent launch a kernel starts early, and waits during that overlap.
+    /// The exclusive time: the total duration, minus the overlap with earlier kernels on the same stream. With
+    /// programmatic dependent launch, a kernel starts early and waits during that overlap.
     pub own_time_ns: Option<u64>,
-    /// Some of its time is a share of graph replays that were timed as wholes.
+    /// Some of the time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
-    /// That part of `own_time_ns`.
+    /// The estimated part of `own_time_ns`.
     pub estimated_time_ns: u64,
-    /// Of the own time of all kernels; of samples where nothing was timed.
+    /// The share of all kernels' exclusive time, or of all samples if nothing was timed.
     pub share: Option<f64>,
     /// The sum of `stalls`.
     pub samples: Option<u64>,
-    /// The kernel also ran outside the selection within the same drain, so those samples were scaled by time. Their
-    /// mix of reasons, lines and instructions is that of all its launches then.
+    /// The samples were scaled by time, because the same sample buffers also cover launches outside the selection.
+    /// Stall reasons, lines and instructions then describe all of those launches.
     pub samples_estimated: bool,
-    /// The samples of warps that waited for the kernel before this one. They are no stall of this kernel, and count in
+    /// The samples of warps that waited for the kernel before this one. They are not stalls of this kernel, and are in
     /// no other figure. Null without its SASS, which shows where it waits.
     pub dependency_wait_samples: Option<u64>,
     pub stalls: Option<Stalls>,
@@ -54,9 +54,9 @@ pub struct Kernel {
     pub stall_families: Vec<StallFamily>,
     /// The share of the samples that were taken in a cycle when the warp's scheduler issued an instruction.
     pub issue_slot_use: Option<f64>,
-    /// Those with samples or blame.
+    /// Only entries that have samples or caused stalls.
     pub instructions: Vec<Instruction>,
-    /// Those with samples or blame.
+    /// Only entries that have samples or caused stalls.
     pub lines: Vec<Line>,
     /// Why some of the samples have no source line.
     pub lines_missing: Option<String>,
@@ -68,12 +68,12 @@ pub struct Kernel {
     pub variants: Vec<Variant>,
     /// Empty without steps.
     pub phases: Vec<KernelPhase>,
-    /// Of the first variant.
+    /// The occupancy of the first variant.
     pub occupancy: Option<Occupancy>,
     pub roofline: Option<Roofline>,
     /// Why there is no roofline.
     pub roofline_missing: Option<String>,
-    /// What the SASS says by itself. Null without it.
+    /// The results of static analysis of the SASS. Null without SASS.
     #[serde(rename = "static")]
     pub static_code: Option<StaticCode>,
     /// A shell command with which Nsight Compute profiles only this kernel. Null on AMD's GPUs, and for a collective.
@@ -143,16 +143,18 @@ impl Times {
     }
 }
 
-/// A call site's or a variant's part of its kernel's own time, and of its samples, which carry no launch of their own.
+/// A call site's or a variant's share of its kernel's exclusive time and samples. PC samples are not linked to a
+/// launch.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct SampleShare {
     pub own_time_ns: Option<u64>,
-    /// Some of it may be a share of graph replays that were timed as wholes.
+    /// Some of the time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
     pub samples: Option<u64>,
-    /// Some of them were shared out by time, because the kernel also ran elsewhere within the same drain.
+    /// Some samples were divided in proportion to time, because one sample buffer covered several call sites or
+    /// variants.
     pub samples_estimated: bool,
-    /// Only of the samples that were not shared out; null if all were.
+    /// The stalls of only those samples that were not divided by time; null if all were.
     pub stalls: Option<Stalls>,
 }
 
@@ -167,7 +169,7 @@ pub struct Variant {
     pub grid_estimated: bool,
     pub block: Option<[u32; 3]>,
     pub dynamic_shared_bytes: Option<u32>,
-    /// The fewest and the most tokens that the class of its steps stands for.
+    /// The smallest and largest token count in the bucket of its steps.
     pub tokens: Option<[u32; 2]>,
     /// This and the next three need tracing.
     pub cluster: Option<[u8; 3]>,
@@ -176,7 +178,7 @@ pub struct Variant {
     pub local_bytes_per_thread: Option<u32>,
     pub launches: u64,
     pub time_ns: Option<Times>,
-    /// The own times of its timed launches.
+    /// The exclusive times of its timed launches.
     #[serde(skip)]
     pub own: Extremes,
     pub occupancy: Option<Occupancy>,

@@ -17,9 +17,10 @@ pub struct Memory {
     pub source: &'static str,
     pub peak_bytes: u64,
     pub peak_at_ns: Option<u64>,
-    /// The highest level in each of up to 100 equal intervals of the single events that were read, where it is known.
+    /// The highest level in each of up to 100 equal intervals of the individual events that were read, where it is
+    /// known.
     pub over_time: Vec<MemoryLevel>,
-    /// By what they held at the peak.
+    /// Sorted by the memory that each call site held at the peak.
     pub sites: Vec<MemorySite>,
 }
 
@@ -35,12 +36,12 @@ pub struct MemorySite {
     /// Innermost first.
     pub frames: Vec<Arc<Frame>>,
     pub at_peak_bytes: u64,
-    /// This and the next two are the window's.
+    /// The allocations, like the allocated and freed bytes, are counted within the time window.
     pub allocations: u64,
     pub allocated_bytes: u64,
-    /// Of what it allocated, at any time.
+    /// The bytes that were freed of what this site allocated at any time.
     pub freed_bytes: u64,
-    /// Of the time in which the process launched work, start-up aside, the share between this site's first allocation
-    /// and its last.
+    /// The time from this site's first allocation to its last, as a share of the time in which the process launched
+    /// work after start-up.
     pub active_share: Option<f64>,
 }

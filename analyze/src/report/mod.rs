@@ -69,7 +69,7 @@ pub struct Report {
     pub timeline: Option<Timeline>,
     /// Device memory, for each process and device whose allocations were recorded; else NVML's, for each device.
     pub memory: Vec<Memory>,
-    /// Over all kernels of the window, also those that `--kernel` or `--top` leave out.
+    /// Over all kernels of the window, including those that `--kernel` or `--top` omit.
     pub totals: Totals,
     /// One row for each name.
     pub kernels: Vec<Kernel>,
@@ -81,18 +81,18 @@ pub struct Report {
     /// The rows of `--by`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
-    /// Those of `--by position`, which are made from single events.
+    /// The rows of `--by position`, which are calculated from individual events.
     #[serde(skip)]
     pub positions: Vec<Group>,
     /// The roots of `--tree`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tree: Option<Vec<TreeNode>>,
-    /// The times in which an engine made no progress. Those that still last come first, and then the latest.
+    /// The times in which an engine made no progress. Ongoing hangs come first, and then the latest.
     pub hangs: Vec<Hang>,
     // A collector replaces `hangs` and `findings` in its file as one piece, so nothing may come between them.
-    /// By the time at stake, after any `stuck_step` that the engine has not recovered from.
+    /// Sorted by estimated cost, after any `stuck_step` that the engine has not recovered from.
     pub findings: Vec<Finding>,
-    /// Null unless a finding has a share at stake.
+    /// Null unless a finding has an estimated share.
     pub findings_explain: Option<Explained>,
     pub loss: Loss,
     pub overhead: Overhead,
@@ -108,9 +108,9 @@ pub struct Totals {
     pub shares_are_of_samples: bool,
     /// The sum of the kernels' durations. Kernels that overlap, or run on several GPUs, each count in full.
     pub time_ns: Option<u64>,
-    /// The sum of the kernels' own times, in which kernels that overlap on one stream count that time once.
+    /// The sum of the kernels' exclusive times, in which overlap between kernels on one stream counts once.
     pub own_time_ns: Option<u64>,
-    /// The part of that which was shared out from graph replays that were timed as wholes.
+    /// The part of `own_time_ns` that is estimated from graph replays that were timed as a whole.
     pub estimated_time_ns: u64,
     pub samples: Option<u64>,
     pub stalls: Option<Stalls>,
@@ -119,7 +119,8 @@ pub struct Totals {
     pub stall_families: Vec<StallFamily>,
     /// The share of the samples that were taken in a cycle when the warp's scheduler issued an instruction.
     pub issue_slot_use: Option<f64>,
-    /// Replays of unknown graphs that were timed as wholes, as Nsight Systems does by default. Their kernels have no rows.
+    /// Replays of unknown graphs that were timed as a whole, as Nsight Systems does by default. Their kernels have no
+    /// rows.
     pub whole_graphs: Option<Work>,
     /// Samples in the driver's own kernels, which have no row.
     pub driver_samples: Option<u64>,
@@ -141,34 +142,36 @@ impl Totals {
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Finding {
-    /// The rule's name, which is also that of its thresholds.
+    /// The rule's name, which is also the name of its section in the thresholds file.
     pub id: &'static str,
+    /// A short phrase for people to read. Programs should match on `id`.
+    pub title: &'static str,
     /// A `name` in `kernels`; null for a finding about a device or the recording.
     pub kernel: Option<String>,
     /// What was measured, or read from the code.
     pub fact: String,
-    /// What follows from it.
+    /// What follows from the fact.
     pub inference: String,
     pub advice: String,
-    /// An estimate of the most GPU time that is down to it. Findings about one kernel may overlap.
+    /// An estimated upper bound on the GPU time that the problem costs. Findings about one kernel may overlap.
     pub at_stake_ns: Option<u64>,
-    /// The same as a share, which also exists without times. Findings are ranked by it.
+    /// The estimated cost as a share, which also exists without times. Findings are ranked by it.
     pub at_stake_share: Option<f64>,
-    /// What that is a share of. It is the same for all findings of a report.
+    /// What `at_stake_share` is a share of. It is the same for all findings of a report.
     pub at_stake_of: Option<ShareBase>,
-    /// The same for one step on one rank.
+    /// The estimated cost for one step on one rank.
     pub at_stake_per_step_ns: Option<u64>,
-    /// The phase of those steps, if they are all of one.
+    /// The phase of those steps, if they all have the same phase.
     pub phase: Option<&'static str>,
-    /// Where its weightiest evidence is.
+    /// The source file of the strongest evidence.
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// The instructions that show it, weightiest first.
+    /// The instructions that show the problem, strongest evidence first.
     pub pcs: Vec<u64>,
     /// The names of the kernels that a finding about several is about.
     #[serde(skip)]
     pub covers: Vec<String>,
-    /// That of its kernel.
+    /// The `ncu_command` of the finding's kernel.
     pub ncu_command: Option<String>,
 }
 
@@ -177,7 +180,7 @@ pub struct Finding {
 pub enum ShareBase {
     /// Added up over all GPUs.
     WallTime,
-    /// The own time of all kernels, where the wall time is unknown or simulated.
+    /// The exclusive time of all kernels, where the wall time is unknown or simulated.
     KernelTime,
     /// Where most kernels were not timed.
     Samples,
@@ -193,7 +196,7 @@ impl ShareBase {
     }
 }
 
-/// An estimate of what all findings together have at stake. Those that may be about the same time count it once.
+/// An estimate of the total cost of all findings. Time that several findings may describe counts once.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Explained {
     pub time_ns: Option<u64>,
@@ -223,9 +226,9 @@ pub struct StallReason {
 pub struct WarpStates {
     /// The warp issued an instruction (`selected`).
     pub issued: f64,
-    /// It could have, but another warp was chosen (`not_selected`).
+    /// The warp was ready to issue, but another warp was chosen (`not_selected`).
     pub ready: f64,
-    /// It could not.
+    /// The warp was stalled.
     pub stalled: f64,
 }
 
@@ -244,13 +247,13 @@ pub struct Figures {
     /// Of the own time of all kernels; of samples where nothing was timed.
     pub share: Option<f64>,
     pub launches: Option<u64>,
-    /// The sum of the durations.
+    /// The sum of the kernels' durations.
     pub time_ns: Option<u64>,
     pub own_time_ns: Option<u64>,
     pub samples: Option<u64>,
-    /// Some of the samples were shared out by time, or the time by samples.
+    /// Some samples were divided in proportion to time, or some time in proportion to samples.
     pub estimated: bool,
-    /// Some of the time is a share of graph replays that were timed as wholes.
+    /// Some of the time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
 }
 
@@ -267,7 +270,7 @@ pub struct Group {
     /// Only in `--by position`.
     #[serde(flatten)]
     pub position: Option<GraphPosition>,
-    /// Only of the samples that are exactly this group's.
+    /// The stalls of only those samples that are known to belong to this group.
     pub stalls: Option<Stalls>,
     /// Only with `--by operator`.
     #[serde(flatten)]
@@ -304,21 +307,24 @@ pub struct Loss {
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Overhead {
-    /// Time for which the engine's threads were held to drain samples when modules or contexts changed.
+    /// Time for which the engine's threads were blocked while PC samples were read, when modules or contexts changed.
     pub engine_wait_ns: u64,
-    /// How often a sampler was drained, in all processes. This and the next two are null where that was not measured.
+    /// How often a PC sample buffer was read (drained), in all processes. Null, like the other figures about drains, if
+    /// that was not measured.
     pub drains: Option<u64>,
-    /// The time of those drains inside CUPTI, in which it probably holds up launches.
+    /// The time of those drains inside CUPTI, in which it probably delays launches.
     pub drain_ns: Option<u64>,
-    /// Time for which drains were seen to hold the engine's threads, for half a millisecond or more at once.
+    /// Time for which drains were seen to block the engine's threads, for half a millisecond or more at once.
     pub pause_ns: Option<u64>,
     /// Time that the engine's threads spent in the profiler's callbacks. This and the next two are null where the cost
     /// was not measured, as in an imported file.
     pub callback_ns: Option<u64>,
-    /// Time that they spent launching graphs whose nodes were traced. It includes the driver's own work.
+    /// Time that the engine's threads spent launching graphs whose nodes were traced. It includes the driver's own
+    /// work.
     pub graph_launch_ns: Option<u64>,
-    /// These times and those of the drains, as a share of the wall time in which the engine worked, for the process where
-    /// that is highest. What CUPTI adds on the GPU and to single launches cannot be measured, and is left out.
+    /// These times and those of the drains, as a share of the wall time in which the engine worked, for the process
+    /// where that is highest. What CUPTI adds on the GPU and to individual launches cannot be measured, and is not
+    /// included.
     pub share: Option<f64>,
     /// Samples of host threads that were dropped because the stack changed while it was read, and because the ring was
     /// full. Both are null where no host thread was sampled.

@@ -12,28 +12,28 @@ use crate::operators::OperatorCalls;
 pub struct OperatorFigures {
     /// Such as `aten::mm`. Null for the kernels whose operator is unknown.
     pub operator: Option<String>,
-    /// Of its inputs, in their order; one that is no tensor has no sizes. Null if they were not recorded.
+    /// The shapes of its inputs, in order; an input that is not a tensor has no sizes. Null if they were not recorded.
     pub shapes: Option<Vec<Vec<u64>>>,
-    /// One call in a few words. For a product, M x N x K.
+    /// One call in a few words. For a matrix multiplication, M x N x K.
     pub size: Option<String>,
     pub calls: Option<u64>,
     /// The modules that call it, hottest first.
     pub modules: Vec<String>,
     /// What the shapes imply, padding included. A multiply-add counts as two. Null too where data is only moved.
     pub flops: Option<f64>,
-    /// Each input read once, and each output written once.
+    /// The bytes moved if each input is read once and each output is written once.
     pub bytes: Option<f64>,
     pub flops_per_second: Option<f64>,
     pub bytes_per_second: Option<f64>,
-    /// The share of the FLOPs, or else of the bytes, that is for rows beyond the tokens of a graph's step.
+    /// The share of the FLOPs, or else of the bytes, that is spent on rows added as padding for a CUDA graph.
     pub padding_share: Option<f64>,
-    /// The work rests on an assumption, such as that tokens choose their experts evenly.
+    /// The work is based on an assumption, such as that tokens are routed evenly to experts.
     pub work_estimated: bool,
     /// The least time that the device needs for the work without its padding.
     pub floor_ns: Option<u64>,
     /// Which of the device's peaks sets that time.
     pub bound: Option<Bound>,
-    /// `floor_ns` over `time_ns`. Null if that is above 1.
+    /// `floor_ns` divided by `time_ns`. Null if that is above 1.
     pub share_of_peak: Option<f64>,
     /// It ran faster than the peak allows: a cache held its data, or the formula does not fit it.
     pub above_peak: bool,

@@ -10,9 +10,9 @@ use serde::Serialize;
 #[serde(rename_all = "snake_case")]
 pub enum SourceKind {
     Gpu,
-    /// At least part of it was made up by the stand-in driver, and measures nothing.
+    /// At least part of the data comes from the stand-in driver, and is not a measurement.
     Simulated,
-    /// At least part of it is another profiler's file.
+    /// At least part of the data comes from another profiler's file.
     Import,
 }
 
@@ -27,7 +27,7 @@ pub struct Source {
     pub live: bool,
 }
 
-/// Where processes differ, the first one's; each process has its own in `processes`.
+/// If processes differ, this describes the first one. `processes` has the environment of each process.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Environment {
     pub pping_version: Option<String>,
@@ -36,7 +36,7 @@ pub struct Environment {
     pub host: Option<String>,
     /// With `<redacted>` for each value that is not known to be harmless.
     pub command: Vec<String>,
-    /// The kernel module's.
+    /// The version of the NVIDIA kernel module.
     pub driver_version: Option<String>,
     /// The newest CUDA release that the driver runs.
     pub cuda_driver_version: Option<String>,
@@ -46,7 +46,7 @@ pub struct Environment {
     pub cupti_path: Option<String>,
     /// Versions of the engine's Python packages.
     pub packages: BTreeMap<String, String>,
-    /// As they were in force: mode, period, stacks, hardware_buffer_bytes, and the bounds of retention.
+    /// The settings in effect: mode, period, stacks, hardware_buffer_bytes, and the retention limits.
     pub settings: BTreeMap<String, serde_json::Value>,
 }
 
@@ -65,13 +65,14 @@ impl From<Span> for Interval {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Window {
-    /// From the first event in the report to the last. Kernels count when they were launched, samples when drained.
+    /// From the first event in the report to the last. Kernels count when they were launched, samples when their buffer
+    /// was read.
     pub events: Option<Interval>,
-    /// The time that the capture keeps single events for, in which any window is exact.
+    /// The period for which the capture has individual events. Any time window within it is exact.
     pub retained_events: Option<Interval>,
-    /// The time that it keeps summaries for.
+    /// The period for which the capture has summaries.
     pub retained_summaries: Option<Interval>,
-    /// The times around unusually slow steps, for which it keeps single events as long as summaries.
+    /// The periods around unusually slow steps, whose individual events are kept as long as summaries.
     pub retained_spikes: Vec<Interval>,
 }
 
@@ -83,13 +84,15 @@ pub struct Device {
     pub compute_capability: Option<String>,
     pub sm_count: Option<u64>,
     pub uuid: Option<String>,
-    /// The rest of what the driver says of it.
+    /// The other attributes that the driver reports.
     pub attributes: BTreeMap<String, u64>,
-    /// The roofs that follow from the attributes, at the rated clocks. For an import, those of the datasheet.
+    /// The peak rates calculated from the attributes, at the rated clocks. For an imported file they come from the
+    /// datasheet.
     pub peaks: Option<roofline::Peaks>,
-    /// NVML's readings of the whole device, four a second. Names without a unit are shares; what it lacks is null.
+    /// NVML's readings of the whole device, four per second. Names without a unit are shares; a reading that the device
+    /// lacks is null.
     pub metrics: Option<BTreeMap<&'static str, Option<Level>>>,
-    /// Why there are none.
+    /// Why there are no readings.
     pub metrics_missing: Option<String>,
 }
 

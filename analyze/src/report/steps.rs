@@ -12,28 +12,28 @@ use super::{BudgetPart, Interval, KernelChain, SiteId, StepCause, Times};
 pub struct Steps {
     /// A step that several ranks run together counts once.
     pub count: u64,
-    /// Those of them that were not seen to end, as when their process was killed or records were lost. They have no times.
+    /// The steps that were not seen to end, as when their process was killed or records were lost. They have no times.
     pub unfinished: u64,
-    /// Those of the unfinished whose beginning was lost too. Their phase is not known, so they are in no row below.
+    /// The unfinished steps whose beginning was lost too. Their phase is not known, so they are in no row below.
     pub lost: u64,
     /// One row for each phase.
     pub phases: Vec<StepGroup>,
-    /// For each phase and class of token counts.
+    /// One row for each phase and bucket of token counts.
     pub by_tokens: Vec<StepGroup>,
     /// For each process and phase.
     pub by_rank: Vec<StepGroup>,
-    /// What was launched in no step.
+    /// The work that was launched outside steps.
     pub between: Option<Work>,
     /// What ran before the first step. It is in no other figure of the report, unless `--include-startup` is given.
     pub startup: Option<Work>,
     /// Steps that took at least three times as long as similar ones before them, and those that compiled code before
     /// there were enough similar ones; the worst first, and at most 32.
     pub slow: Vec<Step>,
-    /// Single steps, in order of time. Of a long capture, only the latest, and at most 10,000.
+    /// Individual steps, in order of time. For a long capture, only the latest, and at most 10,000.
     pub each: Vec<Step>,
-    /// The whole model's roofline, worked out from its sizes and not measured.
+    /// The whole model's roofline, calculated from its sizes and not measured.
     pub model: Option<ModelRoofline>,
-    /// Why there is none.
+    /// Why there is no model roofline.
     pub model_missing: Option<String>,
     /// The finest split, which a diff needs to compare like with like.
     #[serde(skip)]
@@ -69,7 +69,7 @@ pub struct Work {
     pub launches: u64,
     /// The sum of the kernels' durations.
     pub time_ns: Option<u64>,
-    /// The sum of their own times, for the terminal and for a diff.
+    /// The sum of the kernels' exclusive times.
     #[serde(skip)]
     pub own_time_ns: Option<u64>,
     /// Some of the time is a share of graph replays that were timed as wholes.
@@ -80,9 +80,9 @@ pub struct Work {
 pub struct StepGroup {
     /// `prefill`, `decode`, `mixed`, or `other` for steps that do not say.
     pub phase: &'static str,
-    /// The phase was worked out from counts of requests, not of tokens.
+    /// The phase was inferred from counts of requests, not of tokens.
     pub inferred: bool,
-    /// In `by_tokens`: the fewest and the most tokens that the class stands for.
+    /// In `by_tokens`: the smallest and largest token count in the bucket.
     pub tokens: Option<[u32; 2]>,
     /// In `by_rank`.
     pub rank: Option<u32>,
@@ -93,11 +93,12 @@ pub struct StepGroup {
     pub decode_tokens: Option<u64>,
     /// The tokens that the model really ran with, after padding to the sizes of graphs.
     pub padded_tokens: Option<u64>,
-    /// In a step, on average.
+    /// The mean per step.
     pub requests: Option<f64>,
     pub wall_ns: Times,
     pub launches: u64,
-    /// Of the steps whose kernels were all timed: how many, their kernels' own time, and their GPU's idle time.
+    /// For the steps whose kernels were all timed: their number, their kernels' exclusive time, and their GPU idle
+    /// time.
     pub timed_steps: u64,
     pub kernel_ns: Option<u64>,
     pub idle_ns: Option<u64>,
@@ -112,12 +113,12 @@ pub struct StepGroup {
 /// The last five add up to the wall time: each instant counts once, in the first of them that applies.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct StepTimes {
-    /// The sum of the kernels' own times. Kernels on different streams each count in full.
+    /// The sum of the kernels' exclusive times. Kernels on different streams each count in full.
     pub kernel_ns: u64,
     pub compute_ns: u64,
     pub communication_ns: u64,
     pub copies_ns: u64,
-    /// The profiler's pauses: nothing ran, and a drain of the sampler held the engine's thread.
+    /// Pauses caused by the profiler: nothing ran, and reading the PC sample buffer blocked the engine's thread.
     pub profiler_ns: u64,
     pub idle_ns: u64,
 }
@@ -144,17 +145,17 @@ pub struct Step {
     pub requests: Option<u64>,
     /// When the host began and ended it. A window takes the steps that began in it.
     pub host: Interval,
-    /// The start of the interval that it is charged with.
+    /// The start of the interval that is attributed to this step.
     pub from_ns: u64,
     pub wall_ns: u64,
-    /// The median of the similar steps before it.
+    /// The median wall time of earlier similar steps.
     pub usual_wall_ns: Option<u64>,
-    /// For how long a drain of the sampler held the engine's thread in it, whether or not the GPU had work.
+    /// How long reading the PC sample buffer blocked the engine's thread in this step, whether or not the GPU had work.
     pub held_by_profiler_ns: u64,
     pub launches: u64,
     /// Null unless all of its kernels were timed.
     pub gpu: Option<StepTimes>,
-    /// What its time went to, the largest part first. Only the steps in `slow` have this.
+    /// The breakdown of the step's time, largest part first. Only the steps in `slow` have this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub causes: Option<Vec<StepCause>>,
 }
@@ -166,9 +167,9 @@ pub struct ModelRoofline {
     pub name: String,
     /// Without the embedding table, unless it is shared with the output layer.
     pub parameters: u64,
-    /// Those that one token passes through.
+    /// The parameters that one token passes through.
     pub active_parameters: u64,
-    /// Some pipeline stages were not recorded, so those two are scaled up from the other stages.
+    /// Some pipeline stages were not recorded, so the parameter counts are scaled up from the other stages.
     pub parameters_estimated: bool,
     /// The share of the weights' bytes that is in modules of unknown kinds. They count as read once, without FLOPs.
     pub weights_without_formula: f64,
@@ -176,7 +177,7 @@ pub struct ModelRoofline {
     pub gpus: u32,
     pub peak_flops_per_second: Option<f64>,
     pub peak_bytes_per_second: Option<f64>,
-    /// The tokens in a step from which the products with the weights take longer than reading the weights.
+    /// The tokens per step above which the matrix multiplications take longer than reading the weights.
     pub ridge_tokens: Option<u64>,
     /// The engine gave the requests' lengths, so attention and the reads of the KV cache are counted.
     pub includes_attention: bool,
@@ -186,19 +187,20 @@ pub struct ModelRoofline {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ModelPhase {
     pub phase: &'static str,
-    /// In a step, on average.
+    /// The mean per step.
     pub tokens: f64,
     pub flops: u64,
     pub bytes: u64,
     pub intensity: f64,
     /// By what share the bytes would grow with twice the requests: their caches are read too, and more experts.
     pub growth_at_twice_the_batch: f64,
-    /// The share of the peak that this work makes of the steps' wall time. Null unless their kernels were timed.
+    /// Model FLOPs utilization: the FLOPs per second of wall time, as a share of the peak. Null unless the kernels were
+    /// timed.
     pub mfu: Option<f64>,
     pub bandwidth_use: Option<f64>,
-    /// Why one of those two is null though the kernels were timed: it came out above the device's peak.
+    /// Why a utilization is null although the kernels were timed: the result was above the device's peak.
     pub missing: Option<&'static str>,
-    /// The roof that is lower for this work: `memory` or `compute`.
+    /// The peak rate that limits this work: `memory` or `compute`.
     pub bound: Option<roofline::Bound>,
 }
 
@@ -209,14 +211,14 @@ pub struct KernelPhase {
     pub launches: u64,
     pub time_ns: Option<Times>,
     pub own_time_ns: Option<u64>,
-    /// Some of it is a share of graph replays that were timed as wholes.
+    /// Some of the time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
     pub samples: Option<u64>,
-    /// The kernel also ran in another phase within the same drain, so its samples were shared out by time.
+    /// The samples were divided in proportion to time, because one sample buffer covered several phases.
     pub samples_estimated: bool,
 }
 
-/// An NVTX range or an annotation, with the kernels that were launched inside it and inside those within it.
+/// An NVTX range or an annotation, with the kernels that were launched inside it or inside its nested ranges.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AnnotatedRange {
     pub name: String,
@@ -226,7 +228,7 @@ pub struct AnnotatedRange {
     #[serde(flatten)]
     pub work: Work,
     pub own_time_ns: Option<u64>,
-    /// Of the own time of all kernels.
+    /// The share of all kernels' exclusive time.
     pub share: Option<f64>,
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{CollectiveSize, ExpertBalance, GapCause, HostCode, Idle, IdleCause, Interval, PhaseIdle, Place, Times};
 
-/// Worked out from single events. Its times are added up over all of `devices`.
+/// Calculated from individual events. Its times are added up over all of `devices`.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Timeline {
     /// From the first operation that it covers to the last.
@@ -18,10 +18,10 @@ pub struct Timeline {
     pub time: WallTime,
     /// One row for each process on each GPU, by rank.
     pub devices: Vec<DeviceTime>,
-    /// They add up to `unknown_ns`.
+    /// The times of these causes add up to `unknown_ns`.
     pub unknown_causes: Vec<UnknownTime>,
     pub idle: Idle,
-    /// The same within the steps of each phase.
+    /// The idle time within the steps of each phase.
     pub phases: Vec<PhaseIdle>,
     /// At most 20.
     pub longest_gaps: Vec<Gap>,
@@ -43,11 +43,11 @@ pub struct Timeline {
 pub struct WallTime {
     pub wall_ns: u64,
     pub compute_ns: u64,
-    /// With no compute beside it.
+    /// Communication that overlaps no compute.
     pub communication_ns: u64,
     /// The part of `communication_ns` in which the GPU is known to have waited for a late rank.
     pub waiting_for_ranks_ns: u64,
-    /// Copies and memsets, with no kernel beside them.
+    /// Copies and memsets that overlap no kernel.
     pub copies_ns: u64,
     /// Nothing is known to have run, but work that was lost or not timed may have.
     pub unknown_ns: u64,
@@ -56,7 +56,7 @@ pub struct WallTime {
     pub idle_ns: u64,
     /// The part of `compute_ns` in which communication ran too.
     pub overlapped_communication_ns: u64,
-    /// The time in which copies ran beside a kernel.
+    /// The time in which copies overlapped a kernel.
     pub overlapped_copies_ns: u64,
 }
 
@@ -103,9 +103,9 @@ pub struct Gap {
     pub owner: Owner,
     pub from_ns: u64,
     pub duration_ns: u64,
-    /// Of most of it.
+    /// The cause of most of the gap.
     pub cause: GapCause,
-    /// The labels of the operations around it.
+    /// The labels of the operations before and after the gap.
     pub previous: String,
     pub next: String,
     /// At most three.
@@ -121,38 +121,38 @@ pub struct PageableCopies {
     pub time_ns: u64,
 }
 
-/// The own time of the communication kernels, whether compute ran beside them or not.
+/// The exclusive time of the communication kernels, whether or not they overlapped compute.
 #[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
 pub struct CollectiveTime {
-    /// The sum of the next three.
+    /// The sum of `waiting_ns`, `transfer_ns` and `unmatched_ns`.
     pub total_ns: u64,
-    /// Until the last rank had joined.
+    /// The time until the last rank had joined.
     pub waiting_ns: u64,
-    /// From then on.
+    /// The time after the last rank had joined.
     pub transfer_ns: u64,
     /// In kernels that no other rank's kernel matches, so that waiting and transfer cannot be told apart.
     pub unmatched_ns: u64,
     /// The wait for ranks that began to record later. The kernels' times count it; the timeline and the steps do not.
     pub start_wait_ns: u64,
-    /// The part of `waiting_ns` that came about because the last rank had idled longer since the collective before. The
-    /// rest is down to uneven work or a slower GPU.
+    /// The part of `waiting_ns` that is caused by extra idle time on the last rank since the previous collective. The
+    /// rest is due to uneven work or a slower GPU.
     pub waiting_for_idle_ranks_ns: u64,
     /// The idle time of the last ranks that caused it.
     pub idle_of_late_ranks_ns: u64,
-    /// The job has more ranks than the inputs hold, so `transfer_ns` is an upper bound.
+    /// The job has more ranks than the inputs contain, so `transfer_ns` is an upper bound.
     pub lacks_ranks: bool,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Collectives {
-    /// Those that were found on at least two of the ranks.
+    /// The number of collectives that were found on at least two of the ranks.
     pub instances: u64,
     /// `end times`, up to an offset between clocks; or `order`, where they do not end together.
     pub matched_by: &'static str,
     /// Over all of `ranks`: the time until the last one had joined, and from then on.
     pub waiting_ns: u64,
     pub transfer_ns: u64,
-    /// By the time that they kept the others waiting.
+    /// Sorted by the time that each rank kept the others waiting.
     pub ranks: Vec<CollectiveRank>,
 }
 
@@ -161,11 +161,11 @@ pub struct CollectiveRank {
     #[serde(flatten)]
     pub owner: Owner,
     pub instances: u64,
-    /// Those in which its kernel was the shortest, which is to say that it arrived last.
+    /// The number of collectives in which this rank arrived last, which means that its kernel was the shortest.
     pub arrived_last: u64,
-    /// By how much its kernels outlasted the shortest.
+    /// The time by which this rank's kernels were longer than the shortest kernel of each collective.
     pub waited_ns: u64,
-    /// What the others waited, added up, when it arrived last.
+    /// The total time that the other ranks waited when this rank arrived last.
     pub kept_waiting_ns: u64,
 }
 
@@ -175,11 +175,11 @@ pub struct HostThread {
     pub pid: u32,
     pub thread: u32,
     pub name: Option<String>,
-    /// It launched work that the timeline covers.
+    /// The thread launched work that the timeline covers.
     pub launches: bool,
     pub watched_ns: u64,
     pub on_cpu_ns: u64,
-    /// Ready to run, but waiting for a core.
+    /// The time in which the thread was ready to run, but waited for a CPU core.
     pub run_queue_ns: u64,
 }
 

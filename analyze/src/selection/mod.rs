@@ -36,16 +36,16 @@ impl Selection {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SelectionError {
-    #[error("there is no device {0} in the capture; it has {1:?}")]
+    #[error("there is no device {0} in the capture; the devices are {1:?}")]
     Device(u32, Vec<u32>),
-    #[error("there is no rank {0} in the capture; it has {1:?}")]
+    #[error("there is no rank {0} in the capture; the ranks are {1:?}")]
     Rank(u32, BTreeSet<u32>),
     #[error(
-        "there is no range {0:?} in the capture. The report lists the numbers of its capture ranges and the names of its annotated ones"
+        "there is no range {0:?} in the capture. `pping report --by range` lists the capture ranges and the NVTX ranges"
     )]
     Range(String),
     #[error(
-        "the capture has no steps, so it cannot be split by phase or tokens. pping-vllm marks them, and so does pping_cupti.step"
+        "the capture has no steps, so it cannot be split by phase or tokens. Record with pping-vllm, or mark steps with pping_cupti.step"
     )]
     NoSteps,
 }

@@ -50,7 +50,7 @@ fn a_late_host_is_told_from_uneven_work() {
         let finding = report.findings.into_iter().find(|finding| finding.id == "late_ranks").unwrap();
         (
             report.timeline.unwrap().collective_time.unwrap().waiting_for_idle_ranks_ns / US,
-            finding.inference.contains("its host"),
+            finding.inference.contains("their host code is slow"),
         )
     };
     // What a rank did before its first collective is unknown.
@@ -115,7 +115,7 @@ fn the_wait_for_a_rank_that_starts_profiling_later_is_set_apart() {
             (1002 * US, 30 * US)
         );
         assert!(steps.each.iter().all(|step| step.wall_ns <= 1002 * US));
-        assert!(report.findings.is_empty() && has_note(&report, "at the start is set apart"));
+        assert!(report.findings.is_empty() && has_note(&report, "at the start is excluded"));
     }
 }
 

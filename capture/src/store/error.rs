@@ -1,14 +1,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-const SALVAGE: &str = "Copy the capture again, or read what is left of it with --salvage";
+const SALVAGE: &str = "Copy the capture again, or read its intact parts with --salvage";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {
     #[error("{path}: {source}")]
     Io { path: PathBuf, source: io::Error },
     #[error(
-        "{path} is not a capture: it has no capture.json. Give the directory that `pping run` or `pping collect` wrote"
+        "{path} is not a capture: it has no capture.json. Pass the directory that `pping run` or `pping collect` wrote"
     )]
     NotACapture { path: PathBuf },
     #[error("{path} has format version {found}, and this pping reads up to {supported}. Upgrade pping")]
@@ -21,9 +21,9 @@ pub enum CaptureError {
     Damaged { path: PathBuf, offset: u64, problem: String },
     #[error("{path} has been replaced by another capture since it was opened. Start this command again")]
     Replaced { path: PathBuf },
-    #[error("{path} is in use by a running collector. Stop that one, or choose another directory with -o")]
+    #[error("{path} is in use by a running collector. Stop that collector, or choose another directory with -o")]
     InUse { path: PathBuf },
-    #[error("{path} already holds a capture. Choose another directory with -o, or remove this one")]
+    #[error("{path} already contains a capture. Choose another directory with -o, or remove this one")]
     Exists { path: PathBuf },
     #[error("{path} would be overwritten, and is not part of a capture. Choose another directory with -o")]
     InTheWay { path: PathBuf },

@@ -57,7 +57,7 @@ impl HostEvents<'_> {
         {
             let pid = self.dictionary.pid;
             let text =
-                format!("process {pid} made annotations that were left out, wholly or in part. The first: {cause}");
+                format!("process {pid} made annotations that were fully or partly ignored. The first problem: {cause}");
             catalog.lock().note(process, made.time, text);
         }
     }

@@ -138,9 +138,10 @@ impl Ingest {
             }
             Record::Malformed => {
                 services.batcher.count(process, Counter::UNCOUNTED_LOSSES, 1);
-                services
-                    .catalog
-                    .warn(format!("records of process {} were skipped: something overwrote its ring", dictionary.pid));
+                services.catalog.warn(format!(
+                    "records of process {} were skipped: something overwrote its ring buffer",
+                    dictionary.pid
+                ));
             }
         }
     }
@@ -206,8 +207,8 @@ impl Ingest {
         let origin = self.scopes.of(time, stamp, dictionary, &mut services.gate);
         let ((graph, kernels), stack) = (dictionary.graph(replay.graph), dictionary.stack(replay.stack));
         if !self.graph_ranges.define(self.process, graph, kernels, origin.scope.range, &services.catalog) {
-            let text = "graphs are replayed within too many different ranges, so later kernels lack the ranges of their \
-                        capture. Leave counters and ids out of the names of ranges";
+            let text = "graphs are replayed within too many different ranges, so later kernels lack the ranges \
+                        of their capture. Do not put counters or ids in range names";
             services.catalog.lock().note(self.process, time, text.into());
         }
         let key = ReplayKey { process: self.process, device, graph, stack, scope: origin.scope };
@@ -339,8 +340,9 @@ impl Ingest {
         if !std::mem::replace(&mut self.has_noted_bad_time, true) {
             let since = jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default();
             let text = format!(
-                "timing was lost for some kernels of process {}, first at {since:.0}: CUPTI gave times that are zero, inverted or on another clock, \
-                 as it does when device memory runs out or the clock is stepped. They count as launches but add no time",
+                "timing was lost for some kernels of process {}, first at {since:.0}: CUPTI gave times that are \
+                 zero, inverted or on another clock, which happens when device memory runs out or the clock is \
+                 stepped. These kernels count as launches but add no time",
                 dictionary.pid
             );
             services.catalog.lock().note(self.process, time, text);

@@ -39,7 +39,7 @@ pub struct Engine {
 impl Engine {
     pub fn admit(socket: OwnedFd, memory: SharedMemory, view: Option<View>, services: &mut Services) -> Option<Self> {
         let Some(dictionary) = Dictionary::open(&memory, view, services) else {
-            services.catalog.warn("a process is not profiled: its shared memory does not say who it is".into());
+            services.catalog.warn("a process is not profiled: its shared memory does not identify it".into());
             return None;
         };
         let (process, last_beat) = (dictionary.process, (memory.heartbeat(), Instant::now()));
@@ -143,7 +143,7 @@ impl Engine {
         }
         if !self.memory.is_finished() && was_busy {
             let text = format!(
-                "process {} ended without its exit handlers, as after a kill, exec or _exit, so its last times, and its samples since the last drain, may be missing",
+                "process {} ended without running its exit handlers, for example after a kill, exec or _exit, so its last kernel times and PC samples may be missing",
                 self.dictionary.pid
             );
             services.catalog.lock().note(self.process, crate::now(), text);

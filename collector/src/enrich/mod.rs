@@ -117,7 +117,8 @@ impl Enricher {
         self.lister.must_stop.store(true, Ordering::Relaxed);
         if self.stack_backlog.len() > 0 {
             catalog.warn(
-                "the collector stopped before it had all host symbols, so some native frames have no names".into(),
+                "the collector stopped before it had resolved all host symbols, so some native frames have no names"
+                    .into(),
             );
             stacks::store_unnamed(self.waiting_stacks.try_iter().take_while(|_| Instant::now() < deadline), catalog);
         }

@@ -78,7 +78,7 @@ impl Lister {
     fn note_failure(&self, outcome: Result<usize, Failure>) {
         if let Some(cause) = outcome.err().filter(|_| !self.is_stopped()) {
             let text = format!(
-                "some kernels have no SASS text, blame or roofline; their offsets and lines are not affected: {cause}"
+                "some kernels have no SASS text, stall causes or roofline; their offsets and lines are not affected: {cause}"
             );
             self.catalog.lock().note(ProcessId::NONE, crate::now(), text);
         }

@@ -43,9 +43,9 @@ pub struct Step {
 
 #[derive(Debug, thiserror::Error)]
 pub enum LookupError {
-    #[error("no request's id is or contains \"{0}\". Without --id the slowest are listed")]
+    #[error("no request's id is or contains \"{0}\". Omit --id to list the slowest requests")]
     Unknown(String),
-    #[error("\"{0}\" fits {1} requests, such as {2}. Give more of the id")]
+    #[error("\"{0}\" matches {1} requests, such as {2}. Pass a longer part of the id")]
     Ambiguous(String, usize, String),
     #[error(transparent)]
     Capture(#[from] capture::CaptureError),
@@ -89,7 +89,10 @@ impl Analysis {
         }
 
         if !is_routed && matches.superseded > 0 {
-            notes.push(format!("{} had the id of another, and gave no row.", counted(matches.superseded, "record")));
+            notes.push(format!(
+                "{} had the same id as another request, and got no row.",
+                counted(matches.superseded, "record")
+            ));
         }
         notes.extend(table.capture.iter().flat_map(|capture| capture.notes.iter().cloned()));
         let has_ticks = matches.engine_only.count > 0 || table.rows.iter().any(|row| row.key != Key::Unknown);
@@ -178,7 +181,7 @@ pub(crate) fn is_same_place(a: &Path, b: &Path) -> bool {
 
 fn problems(file: &FileReport) -> impl Iterator<Item = String> {
     let more = (file.more_problems > 0).then(|| {
-        format!("{} more like these; in all, {} left out", file.more_problems, counted(file.dropped, "record"))
+        format!("{} more like these; in total, {} skipped", file.more_problems, counted(file.dropped, "record"))
     });
     file.problems.iter().cloned().chain(more).map(|problem| format!("{}: {problem}", file.path))
 }
@@ -188,18 +191,21 @@ fn missing(table: &Table, is_routed: bool, has_ticks: bool, has_books: bool) -> 
     let hints = [
         (
             !is_routed,
-            "The router's logs_*.log would add each request's time at the router, its address and the router lane.",
+            "Pass the router's logs_*.log to add each request's time at the router, its address and the router lane.",
         ),
-        (!has_ticks && !has_capture, "vllm_schedule_*.json would add queue, prefill and decode times, TTFT and TPOT."),
+        (
+            !has_ticks && !has_capture,
+            "Pass vllm_schedule_*.json to add queue, prefill and decode times, TTFT and TPOT.",
+        ),
         (
             !has_workers && has_books,
-            "*IntegratedWorker*.csv would put the workbooks' steps into the trace: workbooks have no clock times.",
+            "Pass *IntegratedWorker*.csv to put the workbooks' steps into the trace: workbooks have no timestamps.",
         ),
         (
             !has_workers && !has_books && !has_capture,
-            "*IntegratedWorker*.csv would add each step to the trace, and the merged workbook.",
+            "Pass *IntegratedWorker*.csv to add each step to the trace, and to get the merged workbook.",
         ),
-        (!has_capture, "A capture from pping-vllm would add each request's GPU time, and why it was slow."),
+        (!has_capture, "Pass a capture from pping-vllm to add each request's GPU time, and why it was slow."),
     ];
     hints.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint).collect()
 }

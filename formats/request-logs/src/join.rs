@@ -288,7 +288,7 @@ pub(crate) fn workers(table: &mut Table, books: &[Workbook], adds_rows: bool) ->
     let notes = [
         (!unknown_keys.is_empty()).then(|| {
             let example = unknown_keys.iter().min().copied().unwrap_or_default();
-            format!("The workers' rows name {} that the table lacks, such as {example}.", counted(unknown_keys.len(), "request"))
+            format!("The workers' rows name {} missing from the table, such as {example}.", counted(unknown_keys.len(), "request"))
         }),
         (unused > 0 && !workers.steps.is_empty()).then(|| {
             format!("{} did not agree with the workers' rows in request or number of steps. The trace has the workers' steps.", counted(unused, "workbook"))

@@ -150,6 +150,6 @@ impl MergedTable {
         kept.marks.set(Mark::Repeated, true);
         self.clashes[index] = true;
         self.earlier.report.records -= 1;
-        self.earlier.report.drop_record(|| format!("line {line}: another input has {id} with another {column}"));
+        self.earlier.report.drop_record(|| format!("line {line}: another input has {id} with a different {column}"));
     }
 }

@@ -144,7 +144,7 @@ fn read_all(files: &[PathBuf], refusal: &mut Option<ImportError>) -> Result<Vec<
     let hosts = leave_out(&mut traces, |trace| trace.events.keys.is_empty() && trace.events.calls.is_empty());
     let Some((_, first)) = traces.first_mut() else { return Ok(traces) };
     let reasons = [
-        (copies, "other files hold the same events"),
+        (copies, "other files contain the same events"),
         (exports, "written by pping export"),
         (hosts, "no GPU was used"),
         (others, "not a trace"),
@@ -152,7 +152,7 @@ fn read_all(files: &[PathBuf], refusal: &mut Option<ImportError>) -> Result<Vec<
     for (names, reason) in reasons.into_iter().filter(|(names, _)| !names.is_empty()) {
         let (shown, rest) = names.split_at(names.len().min(NAMED_IN_NOTE));
         let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-        let text = format!("left out of the folder ({reason}): {}{more}", shown.join(", "));
+        let text = format!("skipped in the folder ({reason}): {}{more}", shown.join(", "));
         first.definitions.notes.push(Note { text, ..Note::default() });
     }
     Ok(traces)

@@ -8,7 +8,7 @@ pub struct OtherTool {
 
 const XPLANE: OtherTool = OtherTool {
     what: "an XPlane profile of JAX or TensorFlow",
-    instead: "Give the .trace.json.gz that the profiler writes beside it, or open it with XProf",
+    instead: "Pass the .trace.json.gz that the profiler writes next to it, or open it with XProf",
 };
 const HATCHET: OtherTool = OtherTool {
     what: "a Hatchet tree of Triton's Proton, with totals but no timeline",
@@ -18,7 +18,7 @@ pub const ROCPROF: OtherTool =
     OtherTool { what: "output of AMD's rocprofv3", instead: "On AMD GPUs, record with torch.profiler" };
 const EXECUTION_TRACE: OtherTool = OtherTool {
     what: "a PyTorch execution trace (Chakra), with operators but no GPU times",
-    instead: "Give the trace that torch.profiler's export_chrome_trace writes",
+    instead: "Pass the trace that torch.profiler's export_chrome_trace writes",
 };
 const NSIGHT_COMPUTE: OtherTool = OtherTool {
     what: "an Nsight Compute report (.ncu-rep)",

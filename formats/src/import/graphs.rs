@@ -51,8 +51,9 @@ pub fn match_replays(traces: &mut Vec<(PathBuf, Trace)>, rules: &Rules) {
             super::note_graphs_have_call_sites(&mut trace.definitions);
         } else {
             let text = format!(
-                "{} of the {all} graph replays in {} match no captured graph for certain, so their kernels have no \
-                 operators or call sites. Give the trace of the same engine's capture, with all its sizes",
+                "{} of the {all} graph replays in {} could not be matched to a captured graph, so their kernels \
+                 have no operators or call sites. Pass the trace of the same engine's graph capture, with all \
+                 its batch sizes",
                 all - matched,
                 path.file_name().unwrap_or_default().display()
             );
@@ -63,7 +64,7 @@ pub fn match_replays(traces: &mut Vec<(PathBuf, Trace)>, rules: &Rules) {
     if let ([first, others @ ..], Some((_, trace))) = (&lenders[..], traces.first_mut()) {
         let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         let name = first.file_name().unwrap_or_default().display();
-        let text = format!("read only for the launches that are captured into graphs: {name}{more}");
+        let text = format!("read only to identify the launches that are captured into graphs: {name}{more}");
         trace.definitions.notes.push(Note { text, ..Note::default() });
     }
 }

@@ -102,8 +102,8 @@ pub fn link(
     let host_work = LazyCell::new(|| HostWork::new(&events.ranges, &calls, definitions));
     if let pauses @ 1.. = steps.settle(|step, pause| host_work.fills(step, pause)) {
         let text = format!(
-            "{pauses} long pauses between decode steps show no host work, and count as waiting for requests. The file \
-             does not say whether a request was running in them"
+            "{pauses} long pauses between decode steps show no host work, and count as waiting for requests. The \
+             file does not show whether a request was running during these pauses"
         );
         definitions.notes.push(Note { text, ..Note::default() });
     }

@@ -34,7 +34,7 @@ pub use self::nsight::NSIGHT_SYSTEMS;
 pub use self::unpacked::Unpacked;
 
 /// The end of the note on what a kind of file cannot hold.
-pub const HOW_TO_GET_MORE: &str = "To get them: pping-vllm serve MODEL, or pping run -- COMMAND";
+pub const HOW_TO_GET_MORE: &str = "To get them, record with `pping-vllm serve MODEL` or `pping run -- COMMAND`";
 
 /// The fact that each process has in a file that `pping export` wrote.
 const EXPORTED_BY: (&str, &str) = ("exported_by", "pping-cupti");
@@ -52,13 +52,15 @@ pub enum Problem {
     Io(#[from] io::Error),
     #[error("it is empty. The profiler may not have finished writing it")]
     Empty,
-    #[error("it is packed with {format}. Unpack it first: {command}")]
+    #[error("it is compressed with {format}. Unpack it first: {command}")]
     Packed { format: &'static str, command: &'static str },
     #[error("it is UTF-16 text. Convert it first: iconv -f UTF-16 -t UTF-8 FILE > trace.json")]
     Utf16,
-    #[error("it holds the events of {0} again, which would double every figure. Give it alone, or give the folder")]
+    #[error(
+        "it contains the same events as {0}, which would double every figure. Pass only one of them, or pass the folder"
+    )]
     Repeats(String),
-    #[error("it is {0}. Give a capture, a trace of torch.profiler or JAX, or an Nsight Systems export")]
+    #[error("it is {0}. Pass a capture, a trace of torch.profiler or JAX, or an Nsight Systems export")]
     Foreign(&'static str),
     #[error("it is {}, which pping does not read. {}", .0.what, .0.instead)]
     OtherTool(&'static foreign::OtherTool),
@@ -67,14 +69,14 @@ pub enum Problem {
     )]
     Syntax { line: u64, offset: u64, expected: &'static str },
     #[error(
-        "it has {0}, which is the limit. Record a shorter time or fewer processes; a small file like this is damaged"
+        "it has {0}, which exceeds the limit. Record a shorter period or fewer processes; if the file is small, it is damaged"
     )]
     TooLarge(&'static str),
     #[error("it ends before its first event. Copy or record it again")]
     CutOff,
     #[error("SQLite cannot read it ({0}). If it is cut off or damaged, copy or export it again")]
     Database(#[from] rusqlite::Error),
-    #[error("its table {0} holds more than the whole file, so it is damaged. Copy or export it again")]
+    #[error("its table {0} claims to be larger than the whole file, so it is damaged. Copy or export it again")]
     EndlessTable(&'static str),
     #[error("its table {table} has no column {column}. Export it again with `nsys export --type sqlite`")]
     Column { table: &'static str, column: &'static str },
@@ -149,8 +151,9 @@ fn sniff(mut content: impl Read, file_name: &str) -> Result<(Format, impl Read),
     Ok((format, Cursor::new(head.to_vec()).chain(content)))
 }
 
-const LACKING: &str = "stalls, source lines and rooflines";
-const LACKING_WITH_GRAPHS: &str = "stalls, source lines, rooflines and the call sites of kernels in graphs";
+const LACKING: &str = "stall reasons, kernel source lines or rooflines";
+const LACKING_WITH_GRAPHS: &str =
+    "stall reasons, kernel source lines, rooflines or the call sites of kernels in CUDA graphs";
 
 fn note_graphs_have_call_sites(definitions: &mut capture::Definitions) {
     definitions.notes.iter_mut().for_each(|note| note.text = note.text.replace(LACKING_WITH_GRAPHS, LACKING));
@@ -161,12 +164,12 @@ fn note_what_is_lacking(trace: &mut Trace, kind_of_file: &str) {
     let lacking = if events.keys.is_empty() {
         return;
     } else if definitions.stacks.values().all(|stack| stack.frames.as_ref().is_none_or(Vec::is_empty)) {
-        "stalls, source lines and rooflines, and this one has no call sites"
+        "stall reasons, kernel source lines or rooflines, and this one has no call sites"
     } else if graphs::replays_graphs(events) {
         LACKING_WITH_GRAPHS
     } else {
         LACKING
     };
-    let text = format!("{kind_of_file} cannot hold {lacking}. {HOW_TO_GET_MORE}");
+    let text = format!("{kind_of_file} does not contain {lacking}. {HOW_TO_GET_MORE}");
     definitions.notes.push(capture::Note { text, ..capture::Note::default() });
 }

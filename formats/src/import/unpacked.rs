@@ -8,7 +8,7 @@ use std::path::Path;
 use flate2::bufread::MultiGzDecoder;
 
 const MAX_BYTES: u64 = 64 << 30;
-const TOO_LONG: &str = "it is longer than the limit of 64 GiB. Split it, or record a shorter time";
+const TOO_LONG: &str = "it is longer than the limit of 64 GiB. Split it, or record a shorter period";
 /// Real traces unpack to 15 to 20 times their size, and gzip can reach 1,000.
 const MAX_GROWTH: u64 = 200;
 /// So much is quickly read, however well it was packed.
@@ -31,7 +31,7 @@ impl Unpacked {
     pub fn open(path: &Path) -> io::Result<Self> {
         let stated = path.metadata()?;
         if stated.file_type().is_char_device() || stated.file_type().is_block_device() {
-            return Err(io::Error::other("it is a device. Give a file or a pipe"));
+            return Err(io::Error::other("it is a device. Pass a file or a pipe"));
         } else if stated.len() > MAX_BYTES {
             return Err(io::Error::other(TOO_LONG));
         }

@@ -122,9 +122,9 @@ pub fn in_words(WithoutWork { missing, captured }: &WithoutWork, file_name: &str
     let (at_end, within): (Vec<_>, Vec<_>) = missing.iter().partition(|launch| launch.is_at_end);
     let cause = match within.iter().all(|launch| launch.is_graph) {
         true => {
-            "All are graph replays, which some releases of CUPTI and ROCm do not report: try a newer one, or record without graphs"
+            "All of them are graph replays, which some releases of CUPTI and ROCm do not report: try a newer release, or record without graphs"
         }
-        false => "Most likely the profiler's buffers were full: record a shorter time",
+        false => "Most likely the profiler's buffers were full: record a shorter period",
     };
     let captured: usize = captured.iter().map(Vec::len).sum();
     let notes = [
@@ -143,7 +143,7 @@ pub fn in_words(WithoutWork { missing, captured }: &WithoutWork, file_name: &str
             )
         }),
         (captured > 0).then(|| {
-            format!("{file_name} shows graphs being captured: {captured} of its launches only added a node, and ran nothing")
+            format!("{file_name} shows graphs being captured: {captured} of its launches only added a graph node, and did not run")
         }),
     ];
     notes.into_iter().flatten().collect()

@@ -60,7 +60,7 @@ fn launches_that_run_nothing_are_not_lost() {
     let failed =
         format!("UPDATE CUPTI_ACTIVITY_KIND_RUNTIME SET returnValue = 9 WHERE correlationId = {}", trace.correlation);
     trace.kernel(GEMM, 80, 90, 100);
-    assert!(has_note(&trace.report(), "1 of its launches only added a node"));
+    assert!(has_note(&trace.report(), "1 of its launches only added a graph node"));
     assert_eq!([trace.report().loss.launches, report_of_export(&[trace], &failed).loss.launches], [1, 0]);
 }
 

@@ -102,11 +102,11 @@ unsafe fn report_state(profiler: &Profiler, id: u32, data: &CUpti_StateData) {
         let notification = data.__bindgen_anon_1.notification;
         (notification.result, String::from_utf8_lossy(host::c_bytes(notification.message)))
     };
-    let cause = CuptiError { call: "CUPTI", code }.cause_and_cure();
+    let cause = CuptiError { call: "CUPTI", code }.cause_and_fix();
     if id == CUPTI_CBID_STATE_FATAL_ERROR {
         profiler.stop_using_cupti();
         profiler.sender.memory.count(Counter::UncountedLosses, 1);
-        let way_out = if profiler.samplers.has_started() { ". PPING_MODE=trace leaves the sampler out" } else { "" };
+        let way_out = if profiler.samplers.has_started() { ". PPING_MODE=trace turns the sampler off" } else { "" };
         profiler.sender.warn(&format!(
             "profiling ended early: CUPTI shut down with fatal error {code} {message:?}: {cause}{way_out}"
         ));

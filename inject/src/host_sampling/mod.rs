@@ -92,8 +92,8 @@ impl HostSampler {
             slot.thread.store(thread.id, Release);
         } else if thread.session.settings.recorded.host {
             thread.session.sender.note(&format!(
-                "some host threads are not sampled: a process has room for {MAX_THREADS}, of which {KEPT_FOR_STEPS} \
-                 must be ones that begin steps"
+                "some host threads are not sampled: the limit per process is {MAX_THREADS} threads, of which \
+                 {KEPT_FOR_STEPS} are reserved for threads that begin steps"
             ));
         }
     }

@@ -182,8 +182,9 @@ impl Sampler {
         watched.lacks_syscall_file = is_refused && slot.thread() == Some(thread);
         if watched.lacks_syscall_file {
             self.session.sender.note(
-                "samples of host threads name no system call and no wait for the GIL, because /proc/self/task/TID/syscall \
-                 cannot be read. That is so under gVisor, and in a process that is not dumpable",
+                "samples of host threads do not show system calls or waits for the GIL, because \
+                 /proc/self/task/TID/syscall cannot be read. This happens under gVisor, and in a process that is \
+                 not dumpable",
             );
         }
         None

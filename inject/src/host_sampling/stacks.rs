@@ -34,7 +34,7 @@ impl Sink for SampledStacks<'_> {
         };
         let id = self.sender.known(hash).or_else(define);
         if id.is_none() {
-            self.note("some samples of host threads have no stack, because the room for new stacks is used up");
+            self.note("some samples of host threads have no stack, because the memory for new stacks is full");
         }
         id
     }

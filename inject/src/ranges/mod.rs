@@ -49,14 +49,14 @@ fn note_limit(thread: &Thread, limit: Limit) {
     }
     thread.session.sender.note(&match limit {
         Limit::Depth => format!(
-            "ranges are nested more than {MAX_DEPTH} deep, so the work in deeper ones counts for the range around them. \
-             Check that each push has its pop"
+            "ranges are nested more than {MAX_DEPTH} deep, so the work in deeper ones is attributed to the \
+             enclosing range. Check that each push has its pop"
         ),
         Limit::StartedOnThread => format!(
-            "a thread has more than {MAX_STARTED} start/end ranges open at once. All are timed, but no GPU work counts for the later ones"
+            "a thread has more than {MAX_STARTED} start/end ranges open at once. All are timed, but no GPU work is attributed to the later ones"
         ),
         Limit::StartedInProcess => format!(
-            "about {MAX_OPEN} start/end ranges are open at once, so later ones are left out. Check that each start has its end"
+            "about {MAX_OPEN} start/end ranges are open at once, so later ones are not recorded. Check that each start has its end"
         ),
     });
 }

@@ -67,8 +67,9 @@ impl Paths {
 #[cold]
 fn refuse(sender: &RecordSender) -> u32 {
     sender.note(&format!(
-        "the program has too many different ranges (the limits are {MAX_LABELS} names and {MAX_PATHS} nestings), so the \
-         work in later ones counts for the range around them. Leave counters and ids out of their names"
+        "the program has too many different ranges (the limits are {MAX_LABELS} names and {MAX_PATHS} nestings), \
+         so the work in later ones is attributed to the enclosing range. Do not put counters or ids in range \
+         names"
     ));
     0
 }

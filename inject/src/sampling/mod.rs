@@ -37,7 +37,7 @@ const OVERDUE: Duration = Duration::from_secs(1);
 /// and one that is this late is worth a note.
 const STARVED: Duration = Duration::from_secs(3);
 /// The longest that an engine's thread waits for a drain that is running on ours, and then for the decoder.
-const ENGINE_PATIENCE: Duration = Duration::from_millis(500);
+const ENGINE_TIMEOUT: Duration = Duration::from_millis(500);
 /// The longest that the last drain waits for a safe moment.
 const LAST_DRAIN_TIMEOUT: Duration = Duration::from_millis(1200);
 
@@ -104,7 +104,7 @@ impl Samplers {
             if slots.iter().any(|taken| taken.device == device) {
                 profiler
                     .sender
-                    .note(&format!("only the first context on GPU {device} is sampled: CUPTI allows one for each GPU"));
+                    .note(&format!("only the first context on GPU {device} is sampled: CUPTI allows one per GPU"));
                 return false;
             }
             slots.push(slot.clone());
@@ -162,8 +162,8 @@ impl Samplers {
             if now - due >= STARVED && sampler.may_hold_samples(profiler, launches) {
                 let cause = if self.is_calm() { "CUPTI kept decoding" } else { "the program kept loading code" };
                 profiler.sender.note(&format!(
-                    "{cause} for over {} s, during which the samples of GPU {} could not be drained. \
-                     They count as of when they were, and any overflow is stated",
+                    "{cause} for over {} s, during which the samples of GPU {} could not be read. These samples \
+                     have the timestamp of the later read, and any overflow is reported",
                     STARVED.as_secs(),
                     sampler.device
                 ));
@@ -205,7 +205,7 @@ impl Samplers {
         loop {
             waiting.retain(|slot| !slot.had_last_drain.load(SeqCst));
             waiting.retain(|slot| {
-                let Some(mut held) = lock_within(&slot.sampler, ENGINE_PATIENCE) else { return true };
+                let Some(mut held) = lock_within(&slot.sampler, ENGINE_TIMEOUT) else { return true };
                 let Some(sampler) = held.as_mut().filter(|sampler| sampler.is_enabled() && profiler.cupti_is_usable())
                 else {
                     return false;
@@ -329,10 +329,10 @@ fn on_engine_thread(
 ) -> Option<Pause> {
     let (began, start) = (Instant::now(), host::now());
     for slot in slots {
-        match lock_within(&slot.sampler, ENGINE_PATIENCE) {
+        match lock_within(&slot.sampler, ENGINE_TIMEOUT) {
             Some(mut sampler) => act(slot, &mut sampler),
             None => profiler.sender.note_uncounted_loss(
-                "a drain was too slow to wait for when code or a context changed, so some samples may be missing",
+                "reading the samples took too long when code or a context changed, so some samples may be missing",
             ),
         }
     }

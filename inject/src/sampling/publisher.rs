@@ -93,7 +93,7 @@ impl Publisher {
             })
             .collect();
         if self.moved_name_bytes > NAME_LEAK_BYTES {
-            sender.warn("CUPTI seems to allocate function names anew for each drain, 64 MB so far, and nobody may safely free them. If the program's memory grows, use --mode trace");
+            sender.warn("CUPTI seems to allocate function names again on each read of samples, 64 MB so far, and they cannot be freed safely. If the program's memory grows, use --mode trace");
         }
         let Drain { time, device, .. } = self.drain;
         for (record, function) in buffer.records().zip(functions) {

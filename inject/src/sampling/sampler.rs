@@ -14,11 +14,11 @@ use super::publisher::Publisher;
 use super::schedule::{DECODE_DELAY, INTERVALS, Schedule};
 use super::session::Session;
 use super::workload::Launches;
-use super::{ENGINE_PATIENCE, POLL};
+use super::{ENGINE_TIMEOUT, POLL};
 use crate::profiler::Profiler;
 use crate::{host, thread};
 
-/// An overflow can be permanent, and the only known cure, disabling under load, is not known to be safe.
+/// An overflow can be permanent, and the only known fix, disabling under load, is not known to be safe.
 const MAX_FAILED_DRAINS: u32 = 6;
 /// Bounds the drain of a backlog that never ends.
 const MAX_FETCHES: usize = 1024;
@@ -148,9 +148,9 @@ impl Sampler {
     pub fn drain_in_callback(&mut self, profiler: &Profiler) {
         let began = Instant::now();
         while self.is_working(profiler) {
-            if self.may_drain(profiler.samplers.workload.look(), began.elapsed() > ENGINE_PATIENCE / 2) {
+            if self.may_drain(profiler.samplers.workload.look(), began.elapsed() > ENGINE_TIMEOUT / 2) {
                 return self.drain(profiler, Thread::Engine);
-            } else if began.elapsed() > ENGINE_PATIENCE {
+            } else if began.elapsed() > ENGINE_TIMEOUT {
                 return profiler.sender.note_uncounted_loss(
                     "CUPTI kept decoding when code or a context changed, so some samples may be missing",
                 );
@@ -228,7 +228,7 @@ impl Sampler {
             } else if fetches == MAX_FETCHES || Instant::now() > deadline {
                 self.schedule.hurry();
                 sender.note_uncounted_loss(
-                    "samples arrived faster than they were drained, so some may be late or missing. Raise --period",
+                    "samples arrived faster than they were read, so some may be late or missing. Raise --period",
                 );
                 return (cost, false);
             }
@@ -277,9 +277,10 @@ impl Sampler {
         };
         if is_silent {
             profiler.sender.warn(&format!(
-                "sampling was on but gave no samples on GPU {} after seconds of launches, so it ends when that GPU is idle. \
-                 Another process may hold the GPU's sampler (another profiler or engine, or DCGM), permission may be missing, \
-                 or it may not work with these settings (try --mode sample, then --period cupti). `pping doctor` checks them",
+                "sampling was on but gave no samples on GPU {} after seconds of launches, so sampling stops when \
+                 that GPU is idle. Another process may be using the GPU's PC sampler (another profiler or \
+                 engine, or DCGM), permission may be missing, or sampling may not work with these settings (try \
+                 --mode sample, then --period cupti). `pping doctor` checks them",
                 self.device
             ));
         }
@@ -291,7 +292,7 @@ impl Sampler {
         let cause = match error.code {
             CUPTI_ERROR_OUT_OF_MEMORY if overflowed => format!("{OVERFLOW} ({error})"),
             CUPTI_ERROR_OUT_OF_MEMORY if profiler.settings.hardware_buffer.is_some() => {
-                format!("some GPUs fail whenever --hardware-buffer is set. Leave it out ({error})")
+                format!("some GPUs fail whenever --hardware-buffer is set. Omit that option ({error})")
             }
             _ => error.explain(),
         };
@@ -299,7 +300,7 @@ impl Sampler {
         let lost = format!("an unknown number of samples was lost on GPU {device}: {cause}");
         let stopped = format!("sampling has stopped on GPU {device} after repeated failures");
         sender.memory.count(Counter::UncountedLosses, 1);
-        // A refusal is the operator's to cure, so its one line comes at once.
+        // A refusal is the operator's to fix, so its one line comes at once.
         let is_refusal = matches!(error.code, CUPTI_ERROR_INSUFFICIENT_PRIVILEGES | CUPTI_ERROR_HARDWARE_BUSY);
         match (self.failed_drains == MAX_FAILED_DRAINS, is_refusal) {
             (false, false) => _ = sender.note(&lost),
@@ -324,7 +325,7 @@ impl Sampler {
                 self.publisher.end_drain(profiler, false);
                 if rest.header().remainingNumPcs > 0 {
                     profiler.sender.note_uncounted_loss(
-                        "an unknown number of the last samples was lost: CUPTI held more than it could hand over",
+                        "an unknown number of the last samples was lost: CUPTI held more than it could return",
                     );
                 }
             }

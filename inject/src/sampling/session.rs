@@ -41,11 +41,11 @@ pub struct Session {
 }
 
 impl Session {
-    /// The error gives the cause and the cure.
+    /// The error gives the cause and the fix.
     pub fn open(cupti: &Cupti, context: CUcontext, settings: &Settings) -> Result<Self, String> {
-        let unknown = || format!("CUPTI {} is newer than this version of pping knows. Upgrade pping", cupti.release);
+        let unknown = || format!("CUPTI {} is newer than this version of pping supports. Upgrade pping", cupti.release);
         let stride = cupti.release.pc_record_size().ok_or_else(unknown)?;
-        cupti.load_nvperf().map_err(|error| format!("{error}. {}", error.cure()))?;
+        cupti.load_nvperf().map_err(|error| format!("{error}. {}", error.fix()))?;
         // SAFETY: the block is complete, and the context is the running callback's.
         unsafe { cupti.call.cuptiPCSamplingEnable(&mut params!(CUpti_PCSamplingEnableParams, context)) }
             .map_err(|error| error.explain())?;
@@ -56,11 +56,9 @@ impl Session {
     fn configure(cupti: &Cupti, context: CUcontext, stride: usize, settings: &Settings) -> Result<Self, String> {
         let reasons = read_reasons(cupti, context).map_err(|error| error.explain())?;
         if reasons.is_empty() {
-            return Err(
-                "CUPTI lists no stall reasons, as happens when it does not suit the driver or is loaded twice. \
-                        `pping doctor` checks both"
-                    .into(),
-            );
+            return Err("CUPTI lists no stall reasons, which happens when it is incompatible with the driver or \
+                        is loaded twice. `pping doctor` checks both"
+                .into());
         }
         let buffer =
             |capacity| SampleBuffer::new(capacity, stride, reasons.len()).ok_or("there is no memory for its buffers");

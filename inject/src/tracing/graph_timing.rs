@@ -138,7 +138,7 @@ impl GraphTiming {
         };
         match reason {
             Some(reason) if self.is_by_node() && self.enable_whole(profiler, &mut state) => {
-                profiler.sender.note(&format!("graphs are now timed as wholes, because {}", reason.words(profiler)));
+                profiler.sender.note(&format!("graphs are now timed as a whole, because {}", reason.words(profiler)));
             }
             _ => self.end_trial(profiler, &mut state),
         }
@@ -152,7 +152,7 @@ impl GraphTiming {
             Ok(()) => self.is_whole.store(true, Relaxed),
             Err(error) => profiler
                 .sender
-                .warn(&format!("graphs cannot be timed as wholes, so each node is traced: {}", error.explain())),
+                .warn(&format!("graphs cannot be timed as a whole, so each node is traced: {}", error.explain())),
         }
         outcome.is_ok()
     }
@@ -170,7 +170,7 @@ impl GraphTiming {
                 let trial = Some((Instant::now(), self.recorded_nodes.load(Relaxed)));
                 *state = State { is_held: true, trial, ..State::default() };
             }
-            Err(error) => profiler.sender.warn(&format!("graphs are still timed as wholes: {}", error.explain())),
+            Err(error) => profiler.sender.warn(&format!("graphs are still timed as a whole: {}", error.explain())),
         }
     }
 
@@ -178,8 +178,8 @@ impl GraphTiming {
         let Some((_, recorded)) = state.trial.take_if(|(began, _)| began.elapsed() >= TRIAL) else { return };
         if self.recorded_nodes.load(Relaxed) == recorded && self.enable_whole(profiler, state) {
             profiler.sender.warn(
-                "graphs are timed as wholes again, because CUPTI did not go back to their nodes. The replays of two \
-                 seconds have no time. To time every node, start the program with --graphs nodes",
+                "graphs are timed as a whole again, because CUPTI did not switch back to timing nodes. Two \
+                 seconds of replays have no time. To time every node, start the program with --graphs nodes",
             );
         }
     }
@@ -197,7 +197,7 @@ impl GraphTiming {
             "Each node is still traced"
         };
         profiler.sender.warn(&format!(
-            "CUPTI {release} did not change to whole graphs. {outcome}. Start the program with --graphs whole"
+            "CUPTI {release} did not switch to timing whole graphs. {outcome}. Start the program with --graphs whole"
         ));
     }
 }

@@ -171,7 +171,7 @@ impl Tracer {
                         kernel.position = lock(graphs).position(kernel.graph_node_id);
                     }
                     if kernel.end != 0 && kernel.start.saturating_sub(kernel.end) > SECOND_NS {
-                        sender.note("the clock was stepped back while a kernel ran, so that kernel has no time and later ones are placed by their launches");
+                        sender.note("the clock was stepped back while a kernel ran, so that kernel has no time and later ones are placed in time by their launch calls");
                     }
                     (kernel.start, kernel.end) = (on_our_clock(kernel.start), on_our_clock(kernel.end));
                     profiler.samplers.workload.ran(kernel.device, steady(kernel.start), steady(kernel.end));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 pub enum Error {
     #[error("{path}: {cause}")]
     File { path: PathBuf, cause: std::io::Error },
-    #[error("no temporary directory can be made: {0}. Set TMPDIR to one that you can write to")]
+    #[error("no temporary directory can be created: {0}. Set TMPDIR to one that you can write to")]
     NoScratch(std::io::Error),
     #[error("{0}")]
     Simulation(String),

@@ -50,7 +50,7 @@ impl Report {
         let amounts = self["loss"].as_object().into_iter().flatten();
         let lost = amounts.filter(|(_, amount)| amount.count() > 0 || **amount == true);
         let lost: Vec<_> = lost.map(|(what, amount)| format!("{what}: {amount}")).collect();
-        if lost.is_empty() { Ok(()) } else { Err(format!("the loss is {}", lost.join(", "))) }
+        if lost.is_empty() { Ok(()) } else { Err(format!("data was lost: {}", lost.join(", "))) }
     }
 }
 

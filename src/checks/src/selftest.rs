@@ -85,7 +85,7 @@ fn conduct(experiment: &Experiment, lab: &mut Lab) -> Finding {
 fn fatal_error(run: &Run) -> Option<String> {
     let report = run.cupti_reports().into_iter().find(|report| report.severity == Severity::Fatal)?;
     let error = CuptiError { call: "CUPTI", code: report.code };
-    Some(format!("\nThe cause is that CUPTI shut down with error {}: {}.", error.code, error.cause_and_cure()))
+    Some(format!("\nThe cause is that CUPTI shut down with error {}: {}.", error.code, error.cause_and_fix()))
 }
 
 /// A child that keeps the driver started, and has no context. Without persistence mode the driver shuts the GPU down

@@ -105,7 +105,7 @@ pub(crate) fn outcome_of(run: &Run) -> TrialOutcome {
     let reports = run.cupti_reports().into_iter();
     let reported = reports.filter(|it| it.severity == Severity::Fatal || is_refusal(it.code)).map(|it| it.code).next();
     let last_call = observed["disabled"]["code"].count() as u32;
-    let explain = |code| CuptiError { call: "CUPTI", code }.cause_and_cure();
+    let explain = |code| CuptiError { call: "CUPTI", code }.cause_and_fix();
     let refused = |cause, lacks_permission| TrialOutcome::Refused { cause, lacks_permission };
     match reported.or(is_refusal(last_call).then_some(last_call)) {
         _ if observed["has_reached_sampler"] != true => TrialOutcome::Undecided,
@@ -116,7 +116,7 @@ pub(crate) fn outcome_of(run: &Run) -> TrialOutcome {
         }
         None if run.crashed_or_hung() => {
             let ending = run.completed().err().unwrap_or_default();
-            refused(format!("in a trial of the sampler, {ending}. `pping doctor` checks the set-up"), false)
+            refused(format!("in a trial of the sampler, {ending}. `pping doctor` checks the setup"), false)
         }
         None if run.completed().is_ok() && last_call == CUPTI_SUCCESS => TrialOutcome::Passed,
         None => TrialOutcome::Undecided,

@@ -66,7 +66,7 @@ impl Args for Sides {
                 .value_parser(original.get_value_parser().clone())
                 .value_delimiter(original.get_value_delimiter())
                 .action(original.get_action().clone())
-                .help(format!("--{name} for the {} side alone", &twins[side][..3]))
+                .help(format!("--{name} for the {} side only", &twins[side][..3]))
                 .help_heading("Selectors for one side");
             Some(if name == "last" { twin.conflicts_with_all([TWINS[1].1[side], TWINS[2].1[side]]) } else { twin })
         };

@@ -40,17 +40,17 @@ impl Destination {
             Err(_) => Kind::File,
         };
         if let Some(input) = inputs.iter().find(|input| kind != Kind::StandardOutput && is_part_of(path, input)) {
-            bail!("writing to {shown} would change the input {}. Give -o another path", input.display());
+            bail!("writing to {shown} would change the input {}. Pass another path to -o", input.display());
         }
         match (format, kind) {
             (Format::Parquet, Kind::Folder) => {}
-            (Format::Parquet, _) => bail!("Parquet is written as a folder of tables, and {shown} is no folder"),
-            (_, Kind::Folder) => bail!("{shown} is a folder. Give -o the name of a file"),
+            (Format::Parquet, _) => bail!("Parquet is written as a folder of tables, and {shown} is not a folder"),
+            (_, Kind::Folder) => bail!("{shown} is a folder. Pass a file name to -o"),
             (Format::Sqlite, _) if kind != Kind::File || is_gz => {
-                bail!("SQLite needs a plain file, which {shown} is not. Give one such as -o trace.sqlite")
+                bail!("SQLite needs a regular file, and {shown} is not one. Pass a file such as -o trace.sqlite")
             }
             (Format::Pprof, Kind::StandardOutput) if io::stdout().is_terminal() => {
-                bail!("a pprof profile is not text. Redirect it, or give a file such as -o gpu.pb.gz")
+                bail!("a pprof profile is not text. Redirect standard output, or pass a file such as -o gpu.pb.gz")
             }
             _ => {}
         }
@@ -100,9 +100,9 @@ impl Destination {
             _ if matches!(self.kind, Kind::StandardOutput | Kind::Stream) => return,
             Format::Chrome => "Open it at https://ui.perfetto.dev".into(),
             Format::Pprof => format!("Next: go tool pprof -http=localhost: {path}"),
-            Format::Folded => "Open it in speedscope, or give it to flamegraph.pl".into(),
+            Format::Folded => "Open it in speedscope, or pass it to flamegraph.pl".into(),
             Format::Sqlite => format!("Next: nsys stats {path}"),
-            Format::Html => "Open it in a browser. It holds source lines, paths and the command line".into(),
+            Format::Html => "Open it in a browser. The file contains source lines, paths and the command line".into(),
             Format::Parquet => {
                 let files = self.path.join("kernels/**/*.parquet").to_string_lossy().replace('\'', "''");
                 format!("In DuckDB: SELECT label, sum(own_time_ns) FROM '{files}' GROUP BY ALL")

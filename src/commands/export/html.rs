@@ -21,13 +21,15 @@ pub(super) fn write(Job { destination, reporter, window, options, .. }: Job) -> 
 
     let Omissions { kernels, requests, events, timeline_before } = omissions;
     let left_out = [
-        (kernels > 0).then(|| format!("the details of the {kernels} coldest kernels")),
-        (requests > 0).then(|| format!("the details of the {requests} quickest requests")),
+        (kernels > 0).then(|| format!("the details of the {kernels} kernels with the least time")),
+        (requests > 0).then(|| format!("the details of the {requests} fastest requests")),
         timeline_before.map(|instant| format!("the timeline before {}", local_time(instant))),
-        events.then(|| "part of the timeline's single events".into()),
+        events.then(|| "some of the timeline's individual events".into()),
     ];
     for what in left_out.into_iter().flatten() {
-        output::say(&format!("the file has no room for {what}. A shorter window, such as --last 10s, keeps more"));
+        output::say(&format!(
+            "the file's size limit leaves no room for {what}. Select a shorter time window, such as --last 10s, to keep more"
+        ));
     }
     destination.write(|out| out.write_all(file.as_bytes()))
 }

@@ -21,7 +21,7 @@ use crate::view::NO_HOST_SAMPLES;
 /// How long an event may take to reach a live capture. A Parquet file claims to have all rows of its time.
 const SETTLING_NS: u64 = 10_000_000_000;
 
-/// Write the inputs in a format that other tools read
+/// Export captures or traces to a format that other tools read
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pping export capture --format chrome --last 5s -o trace.json.gz\n  \
                         pping export capture --format folded --phase decode -o - | flamegraph.pl > flame.svg\n  \
@@ -29,13 +29,13 @@ const SETTLING_NS: u64 = 10_000_000_000;
 pub struct Args {
     #[arg(long, value_enum)]
     format: Format,
-    /// The file to write, gzipped if it ends in .gz; - for standard output; for parquet, a folder to add to
+    /// The output file, gzipped if its name ends in .gz; - for standard output; for parquet, a folder to add tables to
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// What folded stacks count [default: time, or samples where nothing was timed]
+    /// The weight of each folded stack [default: time, or samples if nothing was timed]
     #[arg(long, value_enum)]
     weight: Option<Counted>,
-    /// For pprof and folded stacks: the samples of the threads that launch GPU work, in place of the kernels
+    /// For pprof and folded stacks: export the CPU samples of the threads that launch GPU work, instead of the kernels
     #[arg(long)]
     host: bool,
     #[command(flatten)]
@@ -48,9 +48,9 @@ enum Format {
     Chrome,
     /// Host stacks, kernels, source lines and stalls, for pprof
     Pprof,
-    /// The same as text, for flame graphs
+    /// The same stacks as text, for flame graphs
     Folded,
-    /// Nsight Systems' tables, for `nsys stats` and SQL
+    /// An SQLite database with Nsight Systems' tables, for `nsys stats` and SQL
     Sqlite,
     /// Partitioned tables, for DuckDB and Spark
     Parquet,
@@ -62,7 +62,7 @@ enum Format {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Counted {
-    /// Nanoseconds on the GPU; with --host, of wall time
+    /// Nanoseconds of GPU time; with --host, nanoseconds of wall time
     Time,
     Samples,
     Launches,
@@ -74,11 +74,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if args.host && ![Format::Pprof, Format::Folded].contains(&args.format) {
         bail!(
-            "--host is for --format pprof and folded only. The Chrome and HTML exports always have the host's samples"
+            "--host is for --format pprof and folded only. The Chrome and HTML exports always include the host's samples"
         );
     }
     if args.host && matches!(args.weight, Some(Counted::Launches)) {
-        bail!("host samples count no launches. Use --weight time or --weight samples");
+        bail!("host samples have no launch counts. Use --weight time or --weight samples");
     }
     let destination = Destination::check(&args.output, args.format, &args.inputs.paths)?;
     let (reporter, window, options) = args.inputs.open()?;
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::PpingLang => job.pping_lang(),
     }?;
     if is_simulated {
-        output::say("SIMULATED: the stand-in driver made these figures up");
+        output::say("SIMULATED: these figures come from the stand-in driver, not from a GPU");
     }
     destination.announce();
     Ok(ExitCode::SUCCESS)
@@ -127,7 +127,9 @@ impl Job<'_> {
         let events = Events::survey(&streams, &self.options.rules)?;
         drop(spinner);
         if !events.any_input(|survey| survey.earliest.is_some()) {
-            bail!("there are no single events to export. `pping report` says what time the inputs hold them for");
+            bail!(
+                "there are no individual events to export. `pping report` shows the period for which the inputs have events"
+            );
         }
         omissions::in_events(&events, &self.options.selection, self.args.format);
         let _spinner = output::spinner("writing");
@@ -160,7 +162,7 @@ impl Job<'_> {
         })?;
         if known > 0 {
             output::say(&format!(
-                "{known} rows are left out, because an earlier export to the folder covers their time"
+                "{known} rows are skipped, because an earlier export to the folder covers their time"
             ));
         }
         Ok(())
@@ -171,7 +173,7 @@ impl Job<'_> {
         match &report.host {
             Some(host) if host.samples == 0 => bail!("there is nothing to export. {NO_HOST_SAMPLES}"),
             None if report.kernels.is_empty() => {
-                bail!("there are no kernels to export. `pping report` says what the inputs hold")
+                bail!("there are no kernels to export. `pping report` shows what the inputs contain")
             }
             _ => {}
         }
@@ -190,8 +192,8 @@ impl Job<'_> {
             Weight::Launches => "launches",
         };
         if !available.contains(&weight) {
-            let cure = if report.source.kind == SourceKind::Import { "" } else { ", or record with --mode both" };
-            bail!("the inputs have no {unit}. Leave --weight out{cure}");
+            let fix = if report.source.kind == SourceKind::Import { "" } else { ", or record with --mode both" };
+            bail!("the inputs have no {unit}. Omit --weight{fix}");
         }
         if self.args.format == Format::Folded {
             output::say(&format!("the weights are {unit}"));

@@ -13,7 +13,7 @@ pub fn startup(inputs: &Reporter, selection: &Selection) {
     let own = inputs.sources().iter().map(|source| source.definitions()).filter(|all| all.imported_from().is_none());
     let has_steps = own.flat_map(|all| all.processes.values()).any(|process| process.stepped);
     if has_steps && !selection.keeps_startup() {
-        say("what ran before the first step is left out; --include-startup keeps it");
+        say("work before the first step is excluded; --include-startup includes it");
     }
 }
 
@@ -25,8 +25,8 @@ pub fn expired(inputs: &Reporter, window: Span) {
         }
         let extent = source.raw_span().map_or("at all".into(), |kept| format!("from before {}", local_time(kept.from)));
         let exception = if spikes.is_empty() { "" } else { ", except around slow steps" };
-        let cure = "The formats pprof and folded still cover that time";
-        say(&format!("{} no longer holds single events {extent}{exception}. {cure}", source.path().display()));
+        let fix = "The formats pprof and folded still cover that time";
+        say(&format!("{} no longer contains individual events {extent}{exception}. {fix}", source.path().display()));
     }
 }
 
@@ -37,10 +37,10 @@ pub fn in_report(report: &Report) {
 pub fn in_events(events: &Events, selection: &Selection, format: Format) {
     events.missing.iter().for_each(|note| say(note));
     if !events.any_input(|survey| survey.has_gpu_times) {
-        say("there are no timed kernels in it: none ran, or tracing was off");
+        say("the export has no timed kernels: no kernel ran, or tracing was off");
     }
     let is_selective = selection.phases.len() + selection.tokens.len() + selection.ranges.len() > 0;
     if is_selective && events.any_input(|survey| survey.has_shared_samples) && format != Format::Sqlite {
-        say("PC samples carry no launch, so those that may belong to the selection are all kept");
+        say("PC samples are not linked to a launch, so all samples that may belong to the selection are kept");
     }
 }

@@ -23,7 +23,7 @@ use crate::output;
 const ENGINE: &str = "PPING_BESIDE";
 const MAX_COMMAND_BYTES: usize = 16 << 10;
 /// The longest that vLLM's start is held up.
-const START_PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// A collector that has lived this long was not simply unable to run.
 const HEALTHY_LIFE: Duration = Duration::from_secs(60);
 const MAX_SHORT_LIVES: u32 = 8;
@@ -84,7 +84,7 @@ pub fn start(order: Order) -> Result<String> {
     }
     spawn_detached(supervisor).map_err(|error| anyhow!("cannot start the collector: {error}"))?;
 
-    answers.set_read_timeout(Some(START_PATIENCE))?;
+    answers.set_read_timeout(Some(START_TIMEOUT))?;
     let mut answer = String::new();
     if BufReader::new(answers).read_line(&mut answer).is_err() {
         // The library connects whenever it is ready.
@@ -92,7 +92,7 @@ pub fn start(order: Order) -> Result<String> {
     }
     match serde_json::from_str::<Result<String, String>>(&answer) {
         Ok(answer) => answer.map_err(anyhow::Error::msg),
-        Err(_) => bail!("the collector ended as it started"),
+        Err(_) => bail!("the collector exited during start-up"),
     }
 }
 
@@ -158,7 +158,7 @@ pub fn supervise() -> Result<ExitCode> {
         short_lives = if began.elapsed() < HEALTHY_LIFE { short_lives + 1 } else { 0 };
         // Once more even if vLLM has gone: its workers may not have, and the capture is still to be completed.
         if short_lives > MAX_SHORT_LIVES || (short_lives > 1 && !engine.process.is_running()) {
-            bail!("the collector keeps dying ({status}), and is not restarted again");
+            bail!("the collector keeps crashing ({status}), and is not restarted again");
         }
         output::say(&format!("the collector died ({status}), and is restarted"));
         std::thread::sleep(Duration::from_millis(50 << short_lives));

@@ -29,7 +29,7 @@ impl Environment {
         let recorded = Variables::default().read("PPING_RECORD", str::parse::<Recorded>).unwrap_or_default();
         match rivals::other_library(NVTX_INJECTION, &library) {
             _ if !recorded.nvtx => {}
-            Some(other) => output::say(&format!("NVTX ranges are not recorded: {NVTX_INJECTION} names {other}")),
+            Some(other) => output::say(&format!("NVTX ranges are not recorded: {NVTX_INJECTION} is set to {other}")),
             None => environment.set(NVTX_INJECTION, &library),
         }
         // They are part of the key of vLLM's compile cache, so they are set only where Ray's actors would lack ours.

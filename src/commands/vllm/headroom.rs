@@ -29,7 +29,7 @@ const EXTENSIBLE_BY_DEFAULT_FROM: (u32, u32) = (0, 36);
 const SMALL_GPU_MIB: f64 = 24.0 * 1024.0;
 /// The driver keeps up to this much of an unused GPU, and vLLM does not count it in the whole.
 const RESERVED_MIB: f64 = 1024.0;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const OVERRULE: &str = "set PPING_MODE=auto";
 
 /// For any program: the sampler must not take half of what is left.
@@ -63,9 +63,9 @@ pub fn beside_vllm(program: &Path, command: &[OsString]) -> Option<String> {
     if let Some(FixedCache { flag, bytes }) = options.fixed_cache() {
         let needed = bytes.zip(options.model().and_then(weights_bytes)).map(|(cache, weights)| cache + weights);
         let fits = needed.is_some_and(|bytes| bytes / MIB + WORKING_SHARE * whole <= room);
-        let cure = format!("To sample, leave that much unused and {OVERRULE}");
+        let fix = format!("To sample, leave that much memory unused and {OVERRULE}");
         if !fits {
-            return Some(format!("{flag} fixes the size of the KV cache, so {lack}. {cure}"));
+            return Some(format!("{flag} fixes the size of the KV cache, so {lack}. {fix}"));
         }
     }
     // vLLM checks this share even beside a fixed cache.
@@ -108,7 +108,7 @@ fn gigabytes(mib: f64) -> String {
 fn ask_nvidia_smi(quantity: &str) -> Vec<f64> {
     let ask = || {
         let (answers, their_end) = UnixStream::pair().ok()?;
-        answers.set_read_timeout(Some(PATIENCE)).ok()?;
+        answers.set_read_timeout(Some(TIMEOUT)).ok()?;
         let mut child = Command::new("nvidia-smi")
             .args([&format!("--query-gpu={quantity}"), "--format=csv,noheader,nounits"])
             .args(Variables::path("CUDA_VISIBLE_DEVICES").map(|visible| format!("--id={}", visible.display())))

@@ -10,16 +10,20 @@ use crate::recording::Variables;
 /// Fails with the reason for standing aside, if there is one.
 pub fn check(options: &Options, library: &Path) -> Result<()> {
     if let Some(other) = other_library(crate::launching::INJECTION, library) {
-        bail!("CUDA_INJECTION64_PATH is already set to {other}, and the driver takes only one. Unset it to profile");
+        bail!(
+            "CUDA_INJECTION64_PATH is already set to {other}, and the driver loads only one injection library. Unset the variable to profile"
+        );
     }
     if Variables::path("VLLM_TORCH_PROFILER_DIR").is_some() {
         bail!(
-            "VLLM_TORCH_PROFILER_DIR makes older vLLMs use torch.profiler, which needs CUPTI too. Unset it to profile"
+            "VLLM_TORCH_PROFILER_DIR makes older vLLM versions use torch.profiler, which also needs CUPTI. Unset it to profile"
         );
     }
     if let Some((client @ ("torch" | "proton"), place)) = options.profiler() {
         let name = if client == "torch" { "torch.profiler" } else { "Proton" };
-        bail!("{place} asks for {name}, which needs CUPTI too. Remove that, or choose the `cuda` profiler, to profile");
+        bail!(
+            "{place} enables {name}, which also needs CUPTI. To profile, remove that option or choose the `cuda` profiler"
+        );
     }
     if let Some(place) = options.checkpointing() {
         bail!("{place} asks for a checkpoint of the process, which CUPTI and the collector may break");

@@ -46,9 +46,9 @@ impl Page {
             sheet.table(
                 [
                     Figure("line"),
-                    Figure("samples"),
-                    Figure("causes"),
-                    Text("waits on"),
+                    Figure("sampled here"),
+                    Figure("caused stalls"),
+                    Text("stall reason"),
                     Text(&file[0].file),
                     Text("inlined at"),
                 ],
@@ -56,6 +56,10 @@ impl Page {
             );
         }
         sheet.more(kernel.lines.len(), self.top);
+        if let Some(culprit) = culprit {
+            let most = if culprit.blamed.is_some() { "caused the most stalls" } else { "has the most samples" };
+            sheet.paragraph("> ", &format!("This line {most}."));
+        }
         if let Some(reason) = &kernel.lines_missing {
             sheet.blank();
             sheet.paragraph(
@@ -89,16 +93,18 @@ impl Page {
         sheet.table(
             [
                 Text("cubin"),
-                Figure("pc"),
-                Figure("samples"),
-                Figure("causes"),
-                Text("waits on"),
+                Figure("PC"),
+                Figure("sampled here"),
+                Figure("caused stalls"),
+                Text("stall reason"),
                 Text("instruction"),
                 Text("line"),
             ],
             rows.collect(),
         );
         sheet.more(kernel.instructions.len(), self.top);
+        sheet.define("sampled here", "the share of the kernel's samples that were taken at this line or instruction.");
+        sheet.define("caused stalls", "the share of the kernel's samples that were stalled waiting for it.");
         sheet.blank();
         waits(sheet, kernel);
     }
@@ -115,7 +121,7 @@ fn waits(sheet: &mut Sheet, kernel: &Kernel) {
         let kind =
             |access: &Access| format!("the {} {} ", access.space, if access.is_store { "store" } else { "load" });
         let sentence = format!(
-            "{} waits on {}{}",
+            "of samples: {} waits for {}{}",
             waiter.label(),
             producer.access.as_ref().map(kind).unwrap_or_default(),
             producer.label()
@@ -132,12 +138,12 @@ fn waits(sheet: &mut Sheet, kernel: &Kernel) {
     if untraced > 0 {
         sheet.paragraph(
             &format!("{:>6}  ", percent(share(untraced, kernel.samples))),
-            "waits on instructions that could not be traced, and stays where it was sampled",
+            "of samples: the instruction that caused the stall was not found, so the sampled instruction counts as the cause",
         );
     } else if kernel.instructions.iter().all(|row| row.blamed.is_none()) {
         sheet.paragraph(
             "",
-            "A sample names the instruction that waits. Finding the one that it waits for needs the SASS.",
+            "A sample shows the stalled instruction. The SASS is needed to find the instruction that caused the stall.",
         );
     }
 }

@@ -37,15 +37,15 @@ impl Page {
         let columns = [
             Text("cubin"),
             Text("configuration"),
-            Text("shape"),
+            Text("launch shape"),
             Figure("tokens"),
             Figure("launches"),
             Figure("time"),
-            Figure(if kernel.starts_early() { "mean" } else { "p50" }),
-            Figure("regs"),
+            Figure(if kernel.starts_early() { "mean" } else { "median" }),
+            Figure("registers"),
             Text("occupancy"),
             Figure("samples"),
-            Text("waits on"),
+            Text("stall reason"),
         ];
         sheet.table(columns, rows.collect());
         sheet.more(kernel.variants.len(), self.top);
@@ -100,8 +100,8 @@ impl Page {
                 Figure("launches"),
                 Figure("time"),
                 Figure("samples"),
-                Text("from"),
-                Text("within"),
+                Text("call site"),
+                Text("called from"),
                 Text("fused with"),
                 Text("operators"),
                 Text("replayed from"),

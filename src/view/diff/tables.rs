@@ -30,7 +30,10 @@ pub fn steps(sheet: &mut Sheet, steps: &StepChanges, top: usize) {
         [name, amount(own.old, true), amount(own.new, true), signed(own.delta, true), relative(own), mark(own)]
     });
     sheet.blank();
-    sheet.table([Text("step"), Figure("old"), Figure("new"), Figure("delta"), Figure(""), Text("")], rows.collect());
+    sheet.table(
+        [Text("step time"), Figure("old"), Figure("new"), Figure("delta"), Figure("% of old"), Text("result")],
+        rows.collect(),
+    );
     if steps.by_rank.len() > 1 {
         step_rows(sheet, "rank", &steps.by_rank, top);
     }
@@ -64,10 +67,10 @@ fn step_rows(sheet: &mut Sheet, title: &str, rows: &[StepRow], top: usize) {
     };
     let columns = [
         Text(title),
-        Figure("steps"),
-        Figure("median"),
-        Figure(""),
-        Text(""),
+        Figure("old / new steps"),
+        Figure("median step"),
+        Figure("% of old"),
+        Text("result"),
         Figure("compute"),
         Figure("in collectives"),
         Figure("copies"),
@@ -76,6 +79,7 @@ fn step_rows(sheet: &mut Sheet, title: &str, rows: &[StepRow], top: usize) {
     sheet.blank();
     sheet.table(columns, rows.iter().take(top).map(row).collect());
     sheet.more(rows.len(), top);
+    sheet.define("compute", "this column and the next ones show the change in mean time per step.");
 }
 
 /// For each phase whose step changed, the headline's first: the parts that account for a twentieth of that or more.
@@ -124,7 +128,7 @@ pub fn kernels(sheet: &mut Sheet, diff: &Diff, top: usize) {
         Entry { name: kernel.label.clone(), status: kernel.status, costs: kernel.costs, note }
     };
     costs(sheet, diff, "kernel", diff.kernels.iter().map(entry).collect(), top);
-    let kinds = [(Status::New, "new"), (Status::Gone, "gone"), (Status::Renamed, "renamed")];
+    let kinds = [(Status::New, "new"), (Status::Gone, "removed"), (Status::Renamed, "renamed")];
     let counts = kinds.map(|(status, word)| (diff.kernels.iter().filter(|own| own.status == status).count(), word));
     let counts: Vec<_> =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
@@ -161,7 +165,7 @@ fn costs(sheet: &mut Sheet, diff: &Diff, title: &str, entries: Vec<Entry>, top: 
         let figure = |value| marked(amount(value, is_time), is_time && costs.launches.is_none());
         let size = match status {
             Status::New => "new".into(),
-            Status::Gone => "gone".into(),
+            Status::Gone => "removed".into(),
             Status::Both | Status::Renamed => relative(main),
         };
         Some([
@@ -187,11 +191,11 @@ fn costs(sheet: &mut Sheet, diff: &Diff, title: &str, entries: Vec<Entry>, top: 
         Figure("old"),
         Figure("new"),
         Figure("delta"),
-        Figure(""),
-        Text(""),
+        Figure("% of old"),
+        Text("result"),
         Figure("launches"),
-        Figure("mean"),
-        Text(""),
+        Figure("time per launch"),
+        Text("note"),
     ];
     if !entries.is_empty() {
         sheet.blank();
@@ -214,7 +218,13 @@ pub fn stalls(sheet: &mut Sheet, stalls: &[StallChange], top: usize, has_kernel:
     };
     if stalls.iter().any(|stall| has_kernel || is_change(stall.share)) {
         sheet.blank();
-        let columns = [Text("warp state, of samples"), Figure("old"), Figure("new"), Figure("points"), Text("")];
+        let columns = [
+            Text("warp state, % of samples"),
+            Figure("old"),
+            Figure("new"),
+            Figure("percentage points"),
+            Text("result"),
+        ];
         sheet.table(columns, stalls.iter().take(top).map(row).collect());
         sheet.more(stalls.len(), top);
     }

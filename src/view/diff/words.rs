@@ -38,9 +38,9 @@ pub fn is_change(change: Change) -> bool {
 
 pub fn mark(change: Change) -> String {
     match change.verdict {
-        Verdict::Change => "change",
-        Verdict::Noise => "noise",
-        Verdict::TooFew => "too few",
+        Verdict::Change => "changed",
+        Verdict::Noise => "within noise",
+        Verdict::TooFew => "too little data",
     }
     .into()
 }
@@ -63,7 +63,7 @@ pub fn verdict(Headline { metric, label, change, .. }: &Headline, any_change: bo
     let lead = match (change.verdict, metric.is_time(), change.delta > 0.0) {
         (Verdict::Noise, ..) if any_change => "CHANGED IN PARTS",
         (Verdict::Noise, ..) => "NO CHANGE beyond noise",
-        (Verdict::TooFew, ..) => "TOO FEW to tell",
+        (Verdict::TooFew, ..) => "TOO LITTLE DATA",
         (_, true, true) => "SLOWER",
         (_, true, false) => "FASTER",
         (_, false, true) => "MORE",
@@ -84,11 +84,11 @@ pub fn phases(diff: &Diff) -> Vec<(&'static str, String)> {
     let words = |&PhaseVerdict { phase, matched_steps: steps, judged, change }: &PhaseVerdict| match change {
         Some(change) if judged => format!("{phase} {} ({})", relative(change), mark(change)),
         Some(change) => format!(
-            "{phase} ({}) has only {steps} matched step{} on a side, and {ENOUGH_STEPS} are needed",
+            "{phase} ({}) has only {steps} matched step{} on one side, and {ENOUGH_STEPS} are needed",
             relative(change),
             if steps == 1 { "" } else { "s" }
         ),
-        None if steps == 0 => format!("{phase} has no step that matches one of the other side"),
+        None if steps == 0 => format!("{phase} has no step that matches a step on the other side"),
         None => format!("{phase} does not have this figure on both sides"),
     };
     let paragraph = |(lead, judged)| {
@@ -96,7 +96,7 @@ pub fn phases(diff: &Diff) -> Vec<(&'static str, String)> {
         let rows: Vec<_> = rows.map(words).collect();
         (!rows.is_empty()).then(|| (lead, format!("{}.", rows.join("; "))))
     };
-    [("Other phases: ", true), ("Not judged: ", false)].into_iter().filter_map(paragraph).collect()
+    [("Other phases: ", true), ("No verdict: ", false)].into_iter().filter_map(paragraph).collect()
 }
 
 pub fn gate_in_words(gate: &Gate) -> String {
@@ -104,10 +104,10 @@ pub fn gate_in_words(gate: &Gate) -> String {
     let growth = match change.relative {
         _ if change.delta == 0.0 => "stayed the same".into(),
         Some(relative) => format!("{} by {:.2}%", if relative > 0.0 { "grew" } else { "fell" }, 100.0 * relative.abs()),
-        None => "grew from nothing".into(),
+        None => "grew from zero".into(),
     };
     let doubt = match change.verdict {
-        Verdict::TooFew => ". There is too little to tell that from noise: record for longer",
+        Verdict::TooFew => ". There is too little data to separate this from noise: record for longer",
         Verdict::Noise if gate.failed => ". That is within noise: record for longer, or raise the limit",
         _ if !gate.failed
             && change.margin.is_some_and(|noise| 100.0 * (change.delta + noise) > gate.limit_percent * change.old) =>

@@ -29,7 +29,10 @@ pub fn story(page: &Page, lookup: &Lookup) -> String {
         text("marks").map(|marks| format!("marked {marks}")),
     ];
     let facts: Vec<_> = facts.into_iter().flatten().collect();
-    sheet.paragraph("", &if facts.is_empty() { "It has no row in the table".into() } else { facts.join(", ") });
+    sheet.paragraph(
+        "",
+        &if facts.is_empty() { "This request has no row in the table.".into() } else { facts.join(", ") },
+    );
     sheet.blank();
     let router = number("duration_ms").filter(|_| text("source") == Some("router"));
     let own = [
@@ -54,14 +57,17 @@ pub fn story(page: &Page, lookup: &Lookup) -> String {
     });
     table(
         &mut sheet,
-        [Text("longest steps"), Figure("after the first"), Figure("took")],
+        [Text("longest steps"), Figure("start, after the first step"), Figure("duration")],
         rows,
         lookup.worker_steps.len(),
     );
     match &lookup.capture {
         Some(story) => captured(&mut sheet, story, page.top),
-        None => sheet.paragraph("", "A capture that holds this request would add its GPU time, and why it was slow."),
+        None => {
+            sheet.paragraph("", "Pass a capture that contains this request to see its GPU time and why it was slow.")
+        }
     }
+    sheet.legend();
     sheet.into_text()
 }
 
@@ -78,7 +84,7 @@ fn captured(sheet: &mut Sheet, story: &Story, top: usize) {
     let request = &story.request;
     let so_far =
         if request.cut || request.state == State::Unfinished { " that the capture shows" } else { " in the engine" };
-    sheet.heading(&format!("Why it took the {}{so_far}", duration(Some(request.seen_ns))));
+    sheet.heading(&format!("Breakdown of the request's {}{so_far}", duration(Some(request.seen_ns))));
     for part in &story.causes {
         let lead =
             format!("{:>10} {:>7}  ", marked(duration(Some(part.time_ns)), part.estimated), percent(Some(part.share)));
@@ -120,17 +126,20 @@ fn captured(sheet: &mut Sheet, story: &Story, top: usize) {
         "longest steps",
         "rank",
         "phase",
-        "from",
-        "wall",
-        "idle",
+        "start",
+        "wall time",
+        "GPU idle",
         "requests",
-        "prefill+decode",
-        "its own",
-        "its GPU time",
+        "batch tokens",
+        "request's tokens",
+        "request's GPU time",
     ]
     .map(Figure);
     columns[2] = Text("phase");
     table(sheet, columns, rows, story.steps.len());
+    if sheet.define("batch tokens", "prefill tokens + decode tokens.") {
+        sheet.blank();
+    }
     if request.gpu_ns.is_some() {
         let of_gpu = |time| percent(share(time, request.gpu_ns));
         let classes: Vec<_> =
@@ -148,7 +157,7 @@ fn captured(sheet: &mut Sheet, story: &Story, top: usize) {
         });
         table(
             sheet,
-            [Figure("its time"), Figure("share"), Figure("launches"), Text("class"), Text("kernel")],
+            [Figure("GPU time"), Figure("% of request's GPU time"), Figure("launches"), Text("class"), Text("kernel")],
             rows,
             story.kernels.len(),
         );

@@ -55,12 +55,12 @@ pub fn summary(page: &Page, summary: &Summary) -> String {
         ]
     });
     let columns = [
-        Figure("slowest"),
+        Figure("slowest requests"),
         Figure("TTFT"),
         Figure("TPOT"),
-        Figure("tokens"),
-        Figure("GPU"),
-        Text("mostly"),
+        Figure("output tokens"),
+        Figure("GPU time"),
+        Text("largest part"),
         Text("request"),
     ];
     table(&mut sheet, columns, rows, 0);
@@ -69,16 +69,17 @@ pub fn summary(page: &Page, summary: &Summary) -> String {
         let parts = Cause::ALL.into_iter().zip(causes.0).filter(|(_, time)| *time > 0);
         let parts: Vec<_> =
             parts.map(|(cause, time)| format!("{} ~{}", cause.label(), percent(share(time, total)))).collect();
-        sheet.paragraph("Time:    ", &parts.join(", "));
+        sheet.paragraph("Time:    ", &format!("shares of all requests' latency: {}", parts.join(", ")));
     }
     if let Some(gpu) = &summary.gpu {
         let [steps, requests] = [gpu.steps_ns, gpu.requests_ns].map(|time| duration(Some(time)));
         let others = Some(gpu.without_row_ns).filter(|&time| time > 0);
-        let others = others.map(|time| format!(" and {} that of requests without a row", duration(Some(time))));
-        let whose = format!("{requests} of it the requests'{}", others.unwrap_or_default());
-        sheet.paragraph("GPU:     ", &format!("{steps} in steps, {whose}. {}", gpu.method));
+        let others = others.map(|time| format!(", and {} to requests that are not in the table", duration(Some(time))));
+        let whose = format!("of which {requests} belongs to these requests{}", others.unwrap_or_default());
+        sheet.paragraph("GPU:     ", &format!("{steps} of kernel time in steps, {whose}. {}", gpu.method));
     }
     accounting(&mut sheet, summary);
+    sheet.legend();
     summary.notes.iter().for_each(|note| sheet.paragraph("Note:    ", note));
     summary.missing.iter().for_each(|hint| sheet.paragraph("Missing: ", hint));
     if let Some(slow) = summary.slowest.first() {
@@ -102,7 +103,7 @@ fn accounting(sheet: &mut Sheet, summary: &Summary) {
         let files: Vec<_> = summary.files.iter().filter(|file| file.kind == kind).collect();
         let records = counted(files.iter().map(|file| file.records).sum(), record);
         let dropped = Some(files.iter().map(|file| file.dropped).sum::<usize>()).filter(|&count| count > 0);
-        let dropped = dropped.map(|count| format!(", {count} more left out")).unwrap_or_default();
+        let dropped = dropped.map(|count| format!(", {count} more skipped")).unwrap_or_default();
         (!files.is_empty()).then(|| format!("{} ({records}{dropped})", counted(files.len(), file)))
     });
     let marks = summary.marks.iter().filter(|(_, count)| **count > 0).map(|(mark, count)| format!("{count} {mark}"));
@@ -128,7 +129,8 @@ fn accounting(sheet: &mut Sheet, summary: &Summary) {
     if let Some(log) = &summary.log {
         let copies = (log.copied_events > 0)
             .then(|| format!("{} also in another file, and counted once", counted(log.copied_events, "event")));
-        let lines = listed(&log.ends_without_start, "ended without a start, and so left out").into_iter().chain(copies);
+        let lines =
+            listed(&log.ends_without_start, "ended without a start, and therefore skipped").into_iter().chain(copies);
         lines.for_each(|line| sheet.paragraph("Log:     ", &line));
     }
     if let Some(join) = &summary.join {
@@ -138,9 +140,9 @@ fn accounting(sheet: &mut Sheet, summary: &Summary) {
         );
         let lines = [
             listed(&join.router_only, "known only to the router"),
-            listed(&join.engine_only, "known only to an engine, and so left out"),
+            listed(&join.engine_only, "known only to an engine, and therefore skipped"),
             (join.superseded > 0)
-                .then(|| format!("{} left out for another of the same id", counted(join.superseded, "record"))),
+                .then(|| format!("{} replaced by another record with the same id", counted(join.superseded, "record"))),
         ];
         lines.into_iter().flatten().for_each(|line| sheet.paragraph("         ", &line));
     }

@@ -45,7 +45,7 @@ impl Page {
             Figure("launches"),
             Figure("time"),
             Figure("waiting"),
-            Figure("one transfer"),
+            Figure("mean transfer"),
             Figure("algbw"),
             Figure("busbw"),
             Text("algorithm"),
@@ -53,11 +53,20 @@ impl Page {
         ];
         self.section(sheet, "Collectives by size", columns, sizes.iter().map(row));
         let shown = || sizes.iter().take(self.top);
+        if !sizes.is_empty() {
+            sheet.define(
+                "algbw",
+                "algorithm bandwidth, the size divided by the transfer time. busbw is bus bandwidth, as in nccl-tests.",
+            );
+        }
         if shown().any(|row| row.collective.bytes_estimated) {
-            sheet.paragraph("~ ", "A size that was not recorded is the step's tokens times the model's hidden state.");
+            sheet.paragraph("~ ", "The size was not recorded, so it is estimated as the step's tokens times the size of the model's hidden state.");
         }
         if shown().any(|row| row.may_include_waiting) {
-            sheet.paragraph("", "Without the kernels of all its ranks, a transfer may include waiting for a late one.");
+            let bound = shown().any(|row| row.may_include_waiting && row.algorithm_bytes_per_second.is_some());
+            let mark = if bound { " > marks a bandwidth that is therefore a lower bound." } else { "" };
+            let text = "Kernels of some ranks are missing, so a transfer time may include waiting for a late rank.";
+            sheet.paragraph("", &format!("{text}{mark}"));
         }
     }
 
@@ -68,7 +77,12 @@ impl Page {
         });
         let title =
             format!("{} collectives, matched across ranks by {}", count(Some(group.instances)), group.matched_by);
-        let columns = [Text(""), Figure("arrived last"), Figure("kept others waiting"), Figure("waited")];
+        let columns = [
+            Text("rank"),
+            Figure("times last to arrive"),
+            Figure("others waited for it"),
+            Figure("it waited for others"),
+        ];
         self.section(sheet, &title, columns, rows);
     }
 
@@ -83,6 +97,6 @@ impl Page {
         let rows = balance.ranks.iter().map(|row| {
             [row.owner.label(), time(row.time_ns), format!("{} of {} layers", row.slowest_in, balance.layers)]
         });
-        self.section(sheet, &title, [Text(""), Figure("time"), Figure("slowest in")], rows);
+        self.section(sheet, &title, [Text("rank"), Figure("time in experts"), Figure("slowest in")], rows);
     }
 }

@@ -40,7 +40,7 @@ fn a_users_rules_win() {
 }
 
 #[test]
-fn mistakes_name_the_place_and_the_cure() {
+fn mistakes_name_the_place_and_the_fix() {
     let cases = [
         ("[[kernel]]\nfunction = ['a']\nclass = 'matmul'", "line 3, column 9", "use one of gemm, attention"),
         ("\u{feff}[[kernel]]\r\nfunction = ['a']\r\n  lable = 'x'", "line 3, column 3", "`label`"),

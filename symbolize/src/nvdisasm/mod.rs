@@ -63,7 +63,9 @@ pub enum NvdisasmError {
         message: String,
     },
     /// The program was stopped at the time limit.
-    #[error("{path:?} was stopped after {limit:?}; the cubin is too large to list whole, or the machine too busy")]
+    #[error(
+        "{path:?} was stopped after {limit:?}; the cubin is too large to disassemble completely, or the machine is too busy"
+    )]
     TimedOut {
         /// The program.
         path: PathBuf,
@@ -71,7 +73,7 @@ pub enum NvdisasmError {
         limit: Duration,
     },
     /// The program was stopped at the output limit.
-    #[error("{path:?} was stopped after {limit} bytes of output; the cubin is too large to list whole")]
+    #[error("{path:?} was stopped after {limit} bytes of output; the cubin is too large to disassemble completely")]
     TooMuchOutput {
         /// The program.
         path: PathBuf,

@@ -10,7 +10,7 @@ use crate::oracle::section;
 use crate::tools::Fixture;
 
 #[test]
-fn other_files_are_named_with_their_cure() {
+fn other_files_are_named_with_their_fix() {
     let program = std::fs::read(std::env::current_exe().unwrap()).unwrap();
     let cases: [(&[u8], &str, &str); 6] = [
         (b"", "empty", "nvcc -cubin"),

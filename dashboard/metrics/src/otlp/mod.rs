@@ -135,8 +135,10 @@ impl Exporter {
         if crate::lock(&self.told).insert(kind) {
             let Settings { endpoint, receiver_name, .. } = &self.settings;
             let hint = match endpoint.port_u16() {
-                Some(GRPC_PORT) => "That port is usually gRPC's, and pping sends HTTP, usually to 4318",
-                _ => "Profiling goes on, and later failures of this kind are only counted",
+                Some(GRPC_PORT) => {
+                    "That port is normally used for gRPC. pping sends HTTP, which normally uses port 4318"
+                }
+                _ => "Profiling continues, and later failures of this kind are only counted",
             };
             crate::say(&format!("metrics could not be sent over OTLP to {receiver_name}: {cause}. {hint}"));
         }

@@ -53,8 +53,9 @@ impl Settings {
     pub fn from_variables() -> Result<Self, String> {
         if let Some(Variable { name, value }) = exporter_variable("PROTOCOL").filter(|set| !set.is("http/protobuf")) {
             return Err(format!(
-                "{name} is {value}, and pping speaks only http/protobuf. Set OTEL_EXPORTER_OTLP_METRICS_PROTOCOL to \
-                 that and OTEL_EXPORTER_OTLP_METRICS_ENDPOINT to the HTTP receiver, or OTEL_METRICS_EXPORTER=none"
+                "{name} is {value}, and pping supports only http/protobuf. Set \
+                 OTEL_EXPORTER_OTLP_METRICS_PROTOCOL to http/protobuf and OTEL_EXPORTER_OTLP_METRICS_ENDPOINT to \
+                 the HTTP receiver, or OTEL_METRICS_EXPORTER=none"
             ));
         }
         let preference = variable("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE");
@@ -99,7 +100,8 @@ impl Variable {
     }
 
     fn milliseconds(self) -> Option<Duration> {
-        let number = self.value.parse::<u32>().inspect_err(|_| self.ignore("give whole milliseconds, such as 10000"));
+        let number =
+            self.value.parse::<u32>().inspect_err(|_| self.ignore("use a whole number of milliseconds, such as 10000"));
         number.ok().map(|number| Duration::from_millis(number.into()))
     }
 
@@ -121,7 +123,7 @@ impl Variable {
         let certificate = |item| if let PemItem::Certificate(found) = item { Some(found) } else { None };
         let found: Vec<_> = ureq::tls::parse_pem(&self.file()?).map_while(Result::ok).filter_map(certificate).collect();
         if found.is_empty() {
-            Err(format!("{} holds no PEM certificate ({})", self.value, self.name))
+            Err(format!("{} contains no PEM certificate ({})", self.value, self.name))
         } else {
             Ok(found)
         }
@@ -151,7 +153,7 @@ fn endpoint(Variable { name, value }: Variable) -> Result<Uri, String> {
 }
 
 fn headers(set: Variable) -> Result<HeaderMap, String> {
-    let bad = |place| format!("entry {place} of {} is no header. Write name=value,name=value", set.name);
+    let bad = |place| format!("entry {place} of {} is not a header. Write name=value,name=value", set.name);
     let header = |((name, value), place): ((String, Vec<u8>), usize)| {
         let mut value = HeaderValue::from_bytes(&value).map_err(|_| bad(place))?;
         value.set_sensitive(true);
@@ -169,12 +171,12 @@ fn tls() -> Result<TlsConfig, String> {
     }
     match (exporter_variable("CLIENT_CERTIFICATE"), exporter_variable("CLIENT_KEY")) {
         (Some(chain), Some(key)) => {
-            let no_key = |_| format!("the file that {} names holds no PEM private key", key.name);
+            let no_key = |_| format!("the file that {} names contains no PEM private key", key.name);
             let key = PrivateKey::from_pem(&key.file()?).map_err(no_key)?;
             Ok(config.client_cert(Some(ClientCert::new_with_certs(&chain.certificates()?, key))).build())
         }
         (Some(only), None) | (None, Some(only)) => {
-            Err(format!("{} is set alone: give both a client certificate and its key", only.name))
+            Err(format!("{} is set alone: set both a client certificate and its key", only.name))
         }
         (None, None) => Ok(config.build()),
     }

@@ -94,7 +94,7 @@ impl CsvFile {
                         if last < expected && cells.len() >= expected {
                             read(line, &cells[..expected], report)
                         } else {
-                            Err(format!("the row has {} cells, and the header {expected}", cells.len()))
+                            Err(format!("the row has {} cells, but the header has {expected}", cells.len()))
                         }
                     })
                 }

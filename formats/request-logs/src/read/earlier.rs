@@ -42,8 +42,8 @@ const TEXTS: [&str; 6] = ["app_id", "address", "original_request_key", "file_sou
 const TIMES: [&str; 2] = ["start_time", "end_time"];
 const DURATIONS: [&str; 5] =
     ["duration_ms", "add_to_schedule_ms", "schedule_to_prefill_ms", "prefill_to_finish_ms", "total_execution_ms"];
-const ROUNDED: &str = "the times were rounded, as a spreadsheet does. Such rows are marked `rounded`, and have the \
-    durations that the table states, or none";
+const ROUNDED: &str = "the times were rounded, probably by a spreadsheet. Such rows are marked `rounded`, and have the durations \
+    that the table states, or none";
 
 impl Earlier {
     pub fn read(path: &Path) -> Self {
@@ -65,7 +65,7 @@ impl Earlier {
                 if let Some(first) = table.row_with(row.id) {
                     table.rows[first].marks.set(Mark::Repeated, true);
                     return Err(format!(
-                        "line {} has the id {} too",
+                        "line {} also has the id {}",
                         rows_in_file[first].line,
                         quoted(&table.texts[row.id])
                     ));
@@ -80,7 +80,7 @@ impl Earlier {
                 let error = stated[0].zip(row.duration()).map(|(stated, own)| stated.abs_diff(own as u64));
                 if error > Some(numbers::TOLERANCE) && !std::mem::replace(&mut disagrees, true) {
                     report.note(|| {
-                        format!("line {line}: duration_ms is not end_time less start_time, which are what is used")
+                        format!("line {line}: duration_ms is not end_time minus start_time; end_time and start_time are used")
                     });
                 }
                 let at = table.push(row);

@@ -25,8 +25,8 @@ pub enum FindError {
     #[error("{} cannot be read: {}", .0.display(), .1)]
     Unreadable(PathBuf, io::Error),
     #[error(
-        "there are no inputs in {0}. They are captures, logs_*.log, vllm_schedule_*.json, *IntegratedWorker*.csv, \
-         *_statistic.xlsx and request_statistics*.csv; folders within a folder are not searched"
+        "there are no inputs in {0}. Valid inputs are captures, logs_*.log, vllm_schedule_*.json, \
+         *IntegratedWorker*.csv, *_statistic.xlsx and request_statistics*.csv; subfolders are not searched"
     )]
     Nothing(String),
 }

@@ -48,7 +48,8 @@ impl FileReport {
         let (path, problems) = (path.display().to_string(), Vec::new());
         let mut report = Self { path, kind, records: 0, dropped: 0, other_lines: 0, problems, more_problems: 0 };
         if let Err(cause) = read(&mut report) {
-            let outcome = if report.records == 0 { "The file is not used" } else { "Only what comes before is used" };
+            let outcome =
+                if report.records == 0 { "The file is not used" } else { "Only the part before this error is used" };
             report.problems.push(format!("{cause}. {outcome}"));
         }
         report
@@ -69,7 +70,7 @@ impl FileReport {
 
     pub(crate) fn drop_record(&mut self, problem: impl FnOnce() -> String) {
         self.dropped += 1;
-        self.note(|| problem() + "; it is left out");
+        self.note(|| problem() + "; it is skipped");
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) enum BadNumber {
     NotACount,
     #[error("is not in seconds since 1970")]
     NotATime,
-    #[error("was rounded by a spreadsheet, so use the file from before it was saved there")]
+    #[error("was rounded by a spreadsheet, so use the original file")]
     Rounded,
 }
 

@@ -11,8 +11,8 @@ use super::{FileReport, Kind, file_name, quoted};
 use crate::write::Value;
 
 const REQUIRED: [&str; 3] = ["title", "step_start_time", "step_finished_time"];
-const ROUNDED: &str = "the times were rounded, as a spreadsheet does. Its requests are marked `rounded`, and a step takes \
-    its step_total_time or is not drawn";
+const ROUNDED: &str = "the times were rounded, probably by a spreadsheet. This file's requests are marked `rounded`, and a step \
+    takes its step_total_time or is not drawn";
 const NO_PHASE: &str = "is neither True nor False; only a workbook can put the step into the trace";
 /// Between the cells of a kept row.
 const SEPARATOR: char = '\u{1f}';
@@ -70,7 +70,7 @@ impl Workers {
             let mut file = CsvFile::open(path, REQUIRED[1], &REQUIRED, report)?;
             file.require(&REQUIRED)?;
             if let Err(problem) = file.require(&["with_prefill"]) {
-                report.note(|| problem + ", so only workbooks can tell prefill steps from decode steps");
+                report.note(|| problem + ", so only workbooks can distinguish prefill steps from decode steps");
             }
             let [title, start, finish] = REQUIRED.map(|name| file.column(name).unwrap_or(0));
             let (name, columns, mut mark) = (file_name(path).into_owned(), file.columns.clone(), None);

@@ -33,7 +33,7 @@ fn report(
     let mut out = BufWriter::new(file);
     writeln!(out, "{title}\n{}\n", "=".repeat(title.len()))?;
     if analysis.summary.simulated {
-        writeln!(out, "SIMULATED: the stand-in driver made the capture's figures up.\n")?;
+        writeln!(out, "SIMULATED: the capture's figures come from the stand-in driver, not from a GPU.\n")?;
     }
     body(analysis, &mut out)?;
     out.flush().map(|()| Written::default())
@@ -104,8 +104,8 @@ pub(super) fn performance(analysis: &Analysis, file: File) -> io::Result<Written
         writeln!(out, "Requests: {}", summary.requests)?;
         if let Some(join) = &summary.join {
             writeln!(out, "Matched: {}/{} ({})", join.matched, join.total, percent(join.matched, join.total))?;
-            examples(out, "Only the router knows", &join.router_only)?;
-            examples(out, "Only an engine knows", &join.engine_only)?;
+            examples(out, "Known only to the router", &join.router_only)?;
+            examples(out, "Known only to an engine", &join.engine_only)?;
         }
         latencies(out, summary.all_latencies())?;
         writeln!(out, "\nTPOT categories: under 10, 50 and 100 ms, and above")?;
@@ -132,10 +132,14 @@ pub(super) fn performance(analysis: &Analysis, file: File) -> io::Result<Written
             let [steps, requests] = [gpu.steps_ns, gpu.requests_ns].map(|time| milliseconds(Some(time as f64)));
             writeln!(
                 out,
-                "\nGPU time: {steps} ms in steps, of which {requests} ms is the requests'.\n{GPU_TIME_METHOD}"
+                "\nGPU time: {steps} ms in steps, of which {requests} ms belongs to these requests.\n{GPU_TIME_METHOD}"
             )?;
             if gpu.without_row_ns > 0 {
-                writeln!(out, "Requests that have no row took {} ms.", milliseconds(Some(gpu.without_row_ns as f64)))?;
+                writeln!(
+                    out,
+                    "Requests that are not in the table took {} ms.",
+                    milliseconds(Some(gpu.without_row_ns as f64))
+                )?;
             }
         }
         Ok(())

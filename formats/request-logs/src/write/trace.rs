@@ -105,7 +105,7 @@ pub(super) fn write(Analysis { table, summary, .. }: &Analysis, file: File) -> i
         joined(writing).and(spelled)
     })?;
     let note = (table.rows.len() > MOST_WITH_PHASES).then(|| {
-        format!("The trace is too large for most viewers. With over {MOST_WITH_PHASES} requests, its prefill and decode lanes hold only steps.")
+        format!("The trace is too large for most viewers. With over {MOST_WITH_PHASES} requests, its prefill and decode lanes contain only steps.")
     });
     Ok(Written { records: Some(spans.len()), notes: note.into_iter().collect(), ..Written::default() })
 }

@@ -24,7 +24,8 @@ pub(super) fn workers(Analysis { table, .. }: &Analysis, file: File) -> io::Resu
     let theirs = workers.files.iter().flat_map(|file| &file.columns).map(String::as_str);
     let header: IndexSet<_> = theirs.filter(|name| !name.is_empty() && !own.contains(name)).chain(own).collect();
     if header.len() > MAX_COLUMNS {
-        let problem = format!("the workers' files have {} columns, and a sheet {MAX_COLUMNS}", header.len());
+        let problem =
+            format!("the workers' files have {} columns, but a sheet allows only {MAX_COLUMNS}", header.len());
         return Err(io::Error::other(problem));
     }
     let rows = workers.steps.iter().map(|step| {

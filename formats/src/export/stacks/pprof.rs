@@ -168,7 +168,7 @@ impl Builder {
             self.profile.duration_nanos = signed(events.to_ns.saturating_sub(events.from_ns));
         }
         if report.source.kind == SourceKind::Simulated {
-            let comment = self.string("SIMULATED: made up by the stand-in driver, and measures nothing");
+            let comment = self.string("SIMULATED: these figures come from the stand-in driver, not from a GPU");
             self.profile.comment.push(comment);
         }
         for note in crate::missing::in_report(report) {

@@ -72,14 +72,14 @@ impl Memory {
         rows.sort_by_key(|row| row.time);
         if !rows.is_empty() {
             builder.note(
-                "memory figures are of PyTorch's tensors, without its allocator's cache. What was allocated before the \
-                 trace has no call site"
+                "memory figures cover PyTorch's tensors, and exclude the caching allocator's unused memory. \
+                 Memory that was allocated before the trace has no call site"
                     .into(),
             );
         }
         if self.without_address > 0 {
             let count = self.without_address;
-            builder.note(format!("{count} memory events of {file_name} have no address, and are left out"));
+            builder.note(format!("{count} memory events of {file_name} have no address, and are skipped"));
         }
     }
 }

@@ -29,7 +29,7 @@ pub fn read(content: impl Read, file_name: &str) -> Result<Trace, Problem> {
         stream.take(|cursor| cursor.peek().and(Err::<(), _>(Stop::Expected("the end of the file"))))?;
     }
     if header.is_report {
-        return Err(Problem::Foreign("a report of pping's, which holds no events"));
+        return Err(Problem::Foreign("a pping report, which contains no events"));
     } else if !is_whole && reader.events == 0 {
         return Err(Problem::CutOff);
     } else if !header.has_events || reader.events > 0 && !reader.has_trace_events {
@@ -43,13 +43,13 @@ pub fn read(content: impl Read, file_name: &str) -> Result<Trace, Problem> {
     }
     if reader.profiler == Profiler::Jax && reader.events >= jax::MOST_EVENTS {
         reader.builder.note(format!(
-            "JAX writes at most a million events to its JSON trace, so {file_name} most likely lacks some. Record a shorter time"
+            "JAX writes at most a million events to its JSON trace, so {file_name} most likely lacks some events. Record a shorter period"
         ));
     }
     if !is_whole || stream.is_cut_off {
         reader.builder.note(format!(
-            "{file_name} is cut off after {} events, so figures are too low, and kernels may lack their calls. \
-             Let the profiler finish writing, or copy the file again",
+            "{file_name} is cut off after {} events, so figures are too low, and kernels may lack their launch \
+             calls. Let the profiler finish writing, or copy the file again",
             reader.events
         ));
     }
@@ -57,14 +57,14 @@ pub fn read(content: impl Read, file_name: &str) -> Result<Trace, Problem> {
     reader.settle(header.base_time, file_name);
     if !reader.builder.has_gpu_work() {
         let cause = if !is_whole {
-            "They are written after the host's, so they were in the part that is missing"
+            "GPU events are written after host events, so they were in the missing part"
         } else if reader.profiler == Profiler::Jax {
             "Most likely JAX ran on the CPU, or could not load CUPTI"
         } else if reader.builder.events.calls.is_empty() {
-            "Most likely ProfilerActivity.CUDA was not among the profiler's activities, or CUPTI could not start: \
-             another profiler held it, or the driver is older than PyTorch's CUDA"
+            "Most likely ProfilerActivity.CUDA was not among the profiler's activities, or CUPTI could not \
+             start: another profiler was using it, or the driver is older than PyTorch's CUDA"
         } else {
-            "It has CUDA calls, so either nothing ran on the GPU in that time, or CUPTI gave no records of it: \
+            "The file has CUDA calls, so either nothing ran on the GPU in that time, or CUPTI gave no records: \
              look for CUPTI errors in the program's log"
         };
         reader.builder.note(format!("{file_name} has no GPU events. {cause}"));
@@ -93,8 +93,8 @@ fn keep_longest_code(Trace { definitions, events }: &mut Trace) {
     events.ranges.retain(|range| !is_code(range) || range.duration > longest_dropped);
     events.ranges.shrink_to_fit();
     let text = format!(
-        "Python calls and operators of up to {:.1} us are left out of idle gaps' causes and of exports, because the \
-         trace has {} in all. Call sites are whole",
+        "Python calls and operators of up to {:.1} us are omitted from the causes of idle gaps and from exports, \
+         because the trace has {} in total. Call sites are complete",
         longest_dropped as f64 / 1e3,
         durations.len()
     );

@@ -218,7 +218,7 @@ impl Reader {
         }
         if self.without_time > 0 {
             let count = self.without_time;
-            self.builder.note(format!("{count} events of {file_name} have no valid `ts` or `dur`, and are left out"));
+            self.builder.note(format!("{count} events of {file_name} have no valid `ts` or `dur`, and are skipped"));
         }
     }
 }

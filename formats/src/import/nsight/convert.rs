@@ -12,7 +12,7 @@ use crate::import::Problem;
 
 pub fn read_report(path: &Path, file_name: &str) -> Result<Trace, Problem> {
     let folder = tempfile::Builder::new().prefix("pping-nsys-").permissions(Permissions::from_mode(0o700)).tempdir();
-    let folder = folder.map_err(|error| Problem::Nsys(format!("no folder can be made ({error}); set TMPDIR")))?;
+    let folder = folder.map_err(|error| Problem::Nsys(format!("no folder can be created ({error}); set TMPDIR")))?;
     let (report, export) = (folder.path().join("report.nsys-rep"), folder.path().join("report.sqlite"));
     // nsys goes by the file's name.
     std::os::unix::fs::symlink(std::path::absolute(path)?, &report)?;

@@ -29,7 +29,7 @@ pub fn read(path: &Path, file_name: &str) -> Result<Trace, Problem> {
         return Err(Problem::OtherTool(&foreign::ROCPROF));
     } else if !database.has("StringIds") {
         let is_export = ["CUPTI_ACTIVITY_KIND_KERNEL", "META_DATA_EXPORT"].iter().any(|table| database.has(table));
-        let foreign = Problem::Foreign("a SQLite database, but not one of Nsight Systems'");
+        let foreign = Problem::Foreign("a SQLite database, but not an Nsight Systems export");
         return Err(if is_export { Problem::NoNames } else { foreign });
     }
     let mut reader = Reader::new(&database)?;
@@ -110,18 +110,18 @@ impl Reader {
     fn add_notes(&mut self, file_name: &str) {
         if self.without_time > 0 {
             let count = self.without_time;
-            self.builder.note(format!("{count} rows of {file_name} have no valid start and end, and are left out"));
+            self.builder.note(format!("{count} rows of {file_name} have no valid start and end, and are skipped"));
         }
         if let count @ 1.. = self.builder.events.graph_runs.len() {
             self.builder.note(format!(
-                "{count} graph replays were timed as wholes, so their kernels are in no table. \
-                 Record with nsys profile --cuda-graph-trace=node"
+                "{count} graph replays were timed as a whole, so their kernels are in no table. Record with nsys \
+                 profile --cuda-graph-trace=node"
             ));
         }
         if !self.builder.has_gpu_work() {
             let cause = if self.builder.events.calls.iter().any(|call| call.correlation != 0) {
-                "It has CUDA calls, so either nothing ran on the GPU in that time, or CUPTI gave no records of it, \
-                 as when nsys is older than the driver or the program was killed"
+                "The file has CUDA calls, so either nothing ran on the GPU in that time, or CUPTI gave no \
+                 records, which happens when nsys is older than the driver or the program was killed"
             } else {
                 "Most likely CUDA was not traced (nsys profile --trace=cuda), or a forked worker used the GPU \
                  (--trace-fork-before-exec=true), or the capture range never opened"

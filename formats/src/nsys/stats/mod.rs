@@ -54,7 +54,7 @@ pub enum Missing {
     NeedsNsight,
     #[error("over {} ranges are open at once on one thread. Most likely a push has no pop", projection::MAX_OPEN)]
     TooDeep,
-    #[error("the capture dropped its oldest events while they were read. Choose a later window with --last")]
+    #[error("the capture dropped its oldest events while they were read. Select a later time window with --last")]
     Expired,
 }
 

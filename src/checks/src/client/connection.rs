@@ -53,7 +53,7 @@ impl Client {
     pub fn start() -> Attempt<Self> {
         let cupti = Self::load()?;
         let subscriber = cupti.subscribe(Some(callback)).map_err(|(error, holder)| {
-            observe!("subscription_refused": {"code": error.code, "holder": holder, "cure": error.cause_and_cure()});
+            observe!("subscription_refused": {"code": error.code, "holder": holder, "cure": error.cause_and_fix()});
             error
         })?;
         let client = Self { cupti, subscriber: subscriber as usize };

@@ -50,11 +50,14 @@ impl Sampler {
 
     pub fn enable_with(client: Client, gpu: Gpu, options: SamplerOptions) -> Attempt<Self> {
         let cupti = client.cupti;
-        let stride = cupti.release.pc_record_size().ok_or("this CUPTI is newer than pping knows. Upgrade pping")?;
+        let stride = cupti
+            .release
+            .pc_record_size()
+            .ok_or("this CUPTI release is newer than this version of pping supports. Upgrade pping")?;
         let nvperf = cupti
             .load_nvperf()
-            .inspect_err(|error| observe!("nvperf": {"error": error.to_string(), "cure": error.cure()}));
-        observe!("nvperf": {"path": nvperf.map_err(|error| format!("{error}. {}", error.cure()))?.to_string_lossy()});
+            .inspect_err(|error| observe!("nvperf": {"error": error.to_string(), "cure": error.fix()}));
+        observe!("nvperf": {"path": nvperf.map_err(|error| format!("{error}. {}", error.fix()))?.to_string_lossy()});
         let mut sampler = Self {
             cupti,
             gpu,

@@ -23,10 +23,10 @@ pub fn driver(machine: &Machine) -> Finding {
     };
     let fix = match observed["driver_code"].count() {
         _ if observed["loaded"].is_null() => INSTALL,
-        34 => "libcuda is the toolkit's stub: take the `stubs` directory off LD_LIBRARY_PATH",
+        34 => "libcuda is the toolkit's stub: remove the `stubs` directory from LD_LIBRARY_PATH",
         802 => "the system is not ready: start the fabric manager (systemctl start nvidia-fabricmanager)",
-        803 => "libcuda and the kernel module are of different releases: reboot, or remove the other libcuda",
-        804 => "this GPU cannot use the forward-compatible libcuda: take `cuda/compat` off the loader's path",
+        803 => "libcuda and the kernel module are from different releases: reboot, or remove the other libcuda",
+        804 => "this GPU cannot use the forward-compatible libcuda: remove `cuda/compat` from the library search path",
         805..=809 => "MPS does not answer: restart nvidia-cuda-mps-control, or unset CUDA_MPS_PIPE_DIRECTORY",
         _ => "check that `nvidia-smi` works, and that /dev/nvidia-uvm exists (nvidia-modprobe -u -c 0)",
     };
@@ -56,7 +56,7 @@ pub fn gpu(machine: &Machine) -> Finding {
         return ok(found);
     }
     let fix = "use a GPU of compute capability 7.5 or later, and put it first in CUDA_VISIBLE_DEVICES";
-    degraded(found, fix, "`pping run` with a libcupti of CUDA 12 may, but cannot be checked")
+    degraded(found, fix, "possibly `pping run` with a CUDA 12 libcupti, but this cannot be checked")
 }
 
 /// The id of the check that explains why no kernel can run here.

@@ -37,5 +37,5 @@ pub fn failed(found: impl Into<String>, fix: impl Into<String>) -> Finding {
 
 /// For a check that depends on the one called `id`.
 pub fn not_tried(id: &str) -> Finding {
-    degraded("not tried", format!("see `{id}`"), "")
+    degraded("not tested", format!("see `{id}`"), "")
 }

@@ -21,12 +21,12 @@ fn running(names: &[&'static str]) -> Option<&'static str> {
 pub fn competitors(holder: Option<&str>) -> Finding {
     if let Some(holder) = holder {
         let fix = "run without Nsight, cuda-gdb, torch.profiler and Proton: pping cannot share CUPTI with them";
-        return failed(format!("{holder} holds CUPTI"), fix);
+        return failed(format!("{holder} is using CUPTI"), fix);
     }
     let mut problems = Vec::new();
     let injected = std::env::var_os("CUDA_INJECTION64_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
     if let Some(other) = injected.filter(|path| !path.ends_with("libppingcupti.so")) {
-        let fix = "unset CUDA_INJECTION64_PATH: the driver loads one library, and `pping run` replaces this one";
+        let fix = "unset CUDA_INJECTION64_PATH: the driver loads only one injection library, and `pping run` replaces this one";
         problems.push((format!("CUDA_INJECTION64_PATH is {}", other.display()), fix));
     }
     let mut names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
@@ -35,13 +35,13 @@ pub fn competitors(holder: Option<&str>) -> Finding {
     }
     if let Some(program) = running(&["nv-hostengine", "dcgm-exporter"]) {
         let fix = "if sampling fails, run `dcgmi profile --pause`, and `dcgmi profile --resume` afterwards";
-        problems.push((format!("DCGM's {program} is running, and may hold the GPU's counters"), fix));
+        problems.push((format!("DCGM's {program} is running, and may be using the GPU's performance counters"), fix));
     }
     if problems.is_empty() {
         return ok("none");
     }
     let (found, fixes): (Vec<_>, Vec<_>) = problems.into_iter().unzip();
-    degraded(found.join("; "), fixes.join("; "), "whatever the checks `tracing` and `sampling` find to work")
+    degraded(found.join("; "), fixes.join("; "), "the modes for which the checks `tracing` and `sampling` pass")
 }
 
 /// A set-up that NVIDIA does not promise sampling for is fine if it was seen to work.
@@ -76,7 +76,8 @@ pub fn wsl(has_sampled: bool) -> Finding {
 }
 
 pub fn nvdisasm(machine: &Machine) -> Finding {
-    let still_works = "times, call sites, stalls, source lines and occupancy; there is no SASS, blame or roofline";
+    let still_works =
+        "times, call sites, stalls, source lines and occupancy; there are no SASS listings, stall causes or roofline";
     machine.nvdisasm().map_or_else(|(found, fix)| degraded(found, fix, still_works), ok)
 }
 
@@ -86,19 +87,19 @@ pub fn nvml(machine: &Machine) -> Finding {
     }
     let run = machine.try_nvml();
     let problem = match run.completed().map(|observed| &observed["readings"][0]) {
-        Ok(readings) if readings["sm_clock_hz"].is_null() => "NVML does not give the GPU's clock".into(),
+        Ok(readings) if readings["sm_clock_hz"].is_null() => "NVML does not report the GPU's clock".into(),
         Ok(readings) => {
             let gpm = if readings["sm_active"].is_null() { "without" } else { "with" };
-            return ok(format!("it reads {}, {gpm} GPM counters", run.observed["uuid"].text()));
+            return ok(format!("NVML reports {}, {gpm} GPM counters", run.observed["uuid"].text()));
         }
         Err(problem) => problem,
     };
     let fix = if nvml::is_absent(&run) { nvml::INSTALL } else { "check that `nvidia-smi -q` shows this GPU" };
-    degraded(problem, fix, "everything but clocks, power, throttling and the device's other readings")
+    degraded(problem, fix, "everything except clocks, power, throttling and other NVML readings")
 }
 
 pub fn socket_directory(directory: &Result<PathBuf, String>) -> Finding {
-    let fix = "set PPING_RUNTIME_DIR to a directory of your own, on a file system that is not mounted noexec";
+    let fix = "set PPING_RUNTIME_DIR to a directory that you own, on a file system that is not mounted noexec";
     let unusable = |found: &str| Finding { still_works: "reports of existing captures", ..failed(found, fix) };
     match directory {
         Ok(directory) => ok(directory.to_string_lossy()),
@@ -108,7 +109,11 @@ pub fn socket_directory(directory: &Result<PathBuf, String>) -> Finding {
 
 pub fn variables(complaints: &[String]) -> Finding {
     if complaints.is_empty() {
-        return ok("no bad PPING_ variable");
+        return ok("all PPING_ variables are valid");
     }
-    degraded(complaints.join("; "), "correct or unset each of them", "`pping run`, which ignores a bad setting")
+    degraded(
+        complaints.join("; "),
+        "correct or unset each of these variables",
+        "`pping run`, which ignores an invalid setting",
+    )
 }

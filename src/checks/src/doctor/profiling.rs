@@ -84,7 +84,7 @@ impl Trials {
             (None, None, Some(path)) => {
                 degraded(format!("{} was not loaded", path.display()), format!("see `{}`", self.blocked_by), "")
             }
-            (None, None, None) => degraded("none in the Python environment, and no other was tried", fix, ""),
+            (None, None, None) => degraded("no libcupti is in the Python environment, and no other was tried", fix, ""),
         }
     }
 
@@ -97,14 +97,21 @@ impl Trials {
         let replace = format!("pip install '{wheel}=={}.*', and set PPING_CUPTI to its libcupti", spell_cuda(cuda));
         let toolkit = release.toolkit().unwrap_or_default();
         if u64::from(toolkit.0) > cuda / 1000 {
-            failed(format!("{found}: it is too new for the driver"), format!("upgrade the driver, or {replace}"))
+            failed(
+                format!("{found}: this CUPTI is too new for the driver"),
+                format!("upgrade the driver, or {replace}"),
+            )
         } else if major >= 10 && toolkit < (12, 8) {
             let fix = "use CUPTI 12.8 or later: pip install -U nvidia-cuda-cupti-cu12, or a PyTorch built for cu128";
-            failed(format!("{found}: it is too old for the GPU"), fix)
+            failed(format!("{found}: this CUPTI is too old for the GPU"), fix)
         } else if self.blocked_by == "libcupti_match" {
             failed(format!("{found}: {}", run.completed().err().unwrap_or_default()), replace)
         } else if release.pc_record_size().is_none() {
-            degraded(format!("{found}: it is newer than pping knows"), "upgrade pping", WITHOUT_SAMPLING)
+            degraded(
+                format!("{found}: this CUPTI is newer than this version of pping supports"),
+                "upgrade pping",
+                WITHOUT_SAMPLING,
+            )
         } else {
             ok(found)
         }
@@ -147,10 +154,10 @@ impl Trials {
         let library_refuses = credentials.may_sample() == Some(false);
         match &self.sampled {
             Some(_) if self.is_refused_late && !library_refuses => degraded(
-                format!("no permission to sample, which only a trial shows ({facts})"),
+                format!("no permission to sample, which was found only by a trial run ({facts})"),
                 format!(
                     "{GRANT_PERMISSION}. Until then, start the engine with `pping run` or `pping-vllm`, or set \
-                     PPING_MODE=trace. Otherwise the refusal ends tracing too"
+                     PPING_MODE=trace. Otherwise the permission error also stops tracing"
                 ),
                 WITHOUT_SAMPLING,
             ),
@@ -158,12 +165,14 @@ impl Trials {
                 degraded(format!("no permission to sample ({facts})"), GRANT_PERMISSION, WITHOUT_SAMPLING)
             }
             Some(_) if self.has_sampled() && library_refuses => degraded(
-                format!("sampling works, which only a trial shows ({facts})"),
-                format!("for an engine that is started without a launcher, set {TRIAL_VARIABLE}={SKIP}"),
+                format!("sampling works, which was found only by a trial run ({facts})"),
+                format!(
+                    "for an engine that is started without `pping run` or `pping-vllm`, set {TRIAL_VARIABLE}={SKIP}"
+                ),
                 "everything under `pping run` and `pping-vllm`",
             ),
             Some(_) => ok(format!("sampling is not forbidden ({facts})")),
-            None => degraded(format!("not tried ({facts})"), format!("see `{}`", self.blocked_by), ""),
+            None => degraded(format!("not tested ({facts})"), format!("see `{}`", self.blocked_by), ""),
         }
     }
 
@@ -192,7 +201,7 @@ impl Trials {
     }
 
     pub fn both(&self) -> Finding {
-        const EITHER: &str = "either one in a run, with --mode sample or --mode trace";
+        const EITHER: &str = "sampling or tracing in separate runs, with --mode sample or --mode trace";
         let Some(cupti) = self.cupti().filter(|_| self.blocked_by.is_empty()) else {
             return not_tried(self.blocked_by);
         };
@@ -204,7 +213,7 @@ impl Trials {
         match yield_of(run, Feature::Sampling).and_then(|_| yield_of(run, Feature::Tracing)) {
             Ok(_) => ok("one run gave both samples and times"),
             Err(problem) => {
-                degraded(problem, "choose with --mode sample or --mode trace, or try a newer CUPTI", EITHER)
+                degraded(problem, "choose one with --mode sample or --mode trace, or try a newer CUPTI", EITHER)
             }
         }
     }
@@ -214,11 +223,12 @@ fn fix_for(run: &Run, feature: Feature) -> String {
     let fallback = if run.observed["driver_code"] == OUT_OF_DEVICE_MEMORY {
         "the GPU's memory is full: run `pping doctor` while the engine is stopped"
     } else if feature == Feature::Sampling && run.observed["sampling"]["count"] == 0 {
-        "another process may hold this GPU's sampler: stop other profilers and profiled engines on it, or pause DCGM. \
-         If there is none, set PPING_CUPTI to a libcupti of the driver's own CUDA release. `pping selftest` shows more"
-    } else {
-        "stop other profilers on this GPU, and set PPING_CUPTI to a libcupti of the driver's own CUDA release. \
+        "another process may be using this GPU's PC sampler: stop other profilers and profiled engines on it, or \
+         pause DCGM. If there is none, set PPING_CUPTI to a libcupti from the same CUDA release as the driver. \
          `pping selftest` shows more"
+    } else {
+        "stop other profilers on this GPU, and set PPING_CUPTI to a libcupti from the same CUDA release as the \
+         driver. `pping selftest` shows more"
     };
     run.observed[feature.name()]["cure"].as_str().unwrap_or(fallback).into()
 }

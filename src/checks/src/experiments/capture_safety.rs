@@ -98,7 +98,7 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
                 let (spoiled, calls) = (seen["spoiled"].count(), seen["calls_during_capture"].count());
                 let (captures, failed) = (&seen["captures"], seen["failed_calls"].count());
                 let outcome = format!(
-                    "{spoiled} of {captures} captures spoiled, with {calls} calls during one; {failed} calls failed"
+                    "{spoiled} of {captures} graph captures were invalidated, with {calls} calls made during a capture; {failed} calls failed"
                 );
                 let was_tried = failed == 0 && (calls > 0 || disturbance == Disturbance::Load);
                 (outcome, was_tried.then_some(spoiled == 0))

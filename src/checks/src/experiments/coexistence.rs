@@ -22,7 +22,7 @@ impl Feature {
     pub fn attempt<T>(self, outcome: Attempt<T>) -> Option<T> {
         let failure = outcome.as_ref().err().map(|failure| (failure, failure.downcast_ref::<CuptiError>()));
         if let Some((failure, cupti)) = failure {
-            let (code, fix) = cupti.map(|error| (error.code, error.cause_and_cure())).unzip();
+            let (code, fix) = cupti.map(|error| (error.code, error.cause_and_fix())).unzip();
             observe!(self.name(): {"error": failure.to_string(), "code": code, "cure": fix});
         }
         outcome.ok()
@@ -75,7 +75,7 @@ pub fn yield_of(run: &Run, feature: Feature) -> Result<u64, String> {
     }
     run.completed()?;
     match observed["count"].count() {
-        0 => Err(format!("{} was enabled, and stayed silent", feature.name())),
+        0 => Err(format!("{} was enabled, but gave no data", feature.name())),
         count => Ok(count),
     }
 }

@@ -113,7 +113,7 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
         if without["twin_collides"] == true { "colliding" } else { "different" },
         without["keys"].list().len(),
         keys.len(),
-        if reaches { "ours" } else { "NOT ours" },
+        if reaches { "ours" } else { "NOT pping's hashes" },
         calls.len(),
         on_loader.map_or("", |all| if all { ", on the loading thread" } else { ", also on another thread" }),
         without["triton_cache"]["cubins"],

@@ -96,8 +96,8 @@ pub fn what_races(lab: &mut Lab) -> Conclusion {
             Err(problem) if was_draining && run.crashed_or_hung() => {
                 (Some(true), format!("YES: after {seconds} s {problem}"))
             }
-            Err(problem) => (None, format!("could not tell: {problem}")),
-            Ok(_) if records.count() == 0 => (None, "could not tell: there were no samples".into()),
+            Err(problem) => (None, format!("inconclusive: {problem}")),
+            Ok(_) if records.count() == 0 => (None, "inconclusive: there were no samples".into()),
             Ok(_) => (Some(false), format!("no: {calls} calls in {seconds} s took {records} records")),
         };
         lines.push(format!("When the decoder sleeps for {sleep}, {outcome}."));
@@ -230,9 +230,9 @@ pub fn what_a_drain_blocks(lab: &mut Lab) -> Conclusion {
         ["records", "drain_ns", "launch_ns", "launch_before_ns"].map(|key| median(all(key)).unwrap_or(0.0));
     let (longest, blocks) = (all("launch_ns").into_iter().fold(0.0, f64::max), during - before >= NOTICEABLE_NS);
     let text = format!(
-        "{}. The median of {} drains takes {:.2} ms for {records:.0} records. The longest launch during it takes {:.2} \
-         ms, against {:.2} ms just before it. The longest of all took {:.2} ms.",
-        if blocks { "YES" } else { "Not by as much as 1 ms" },
+        "{}. The median of {} drains takes {:.2} ms for {records:.0} records. The longest launch during a drain \
+         takes {:.2} ms, compared with {:.2} ms just before the drain. The longest launch overall took {:.2} ms.",
+        if blocks { "YES" } else { "Not by 1 ms or more" },
         drains.len(),
         drain / 1e6,
         during / 1e6,

@@ -81,12 +81,13 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
             (Some(true), Some(false), _) => "tracing ENDS the overlap, and so slows the program down",
             (Some(true), _, Some(true)) => "yes",
             (Some(true), _, Some(false)) => "no",
-            _ => "could not tell",
+            _ => "inconclusive",
         };
         let [unprofiled, with_tracing, with_sampling] = pair.map(spell);
         lines.push(format!(
-            "{title}: {verdict}. The pair takes {unprofiled} times as long as a serial pair; traced, {with_tracing}; \
-             sampled, {with_sampling}. The second kernel has {} times the duration and {} times the samples.",
+            "{title}: {verdict}. The pair takes {unprofiled} times as long as a serial pair; with tracing, \
+             {with_tracing} times; with sampling, {with_sampling} times. The second kernel has {} times the \
+             duration and {} times the samples.",
             spell(duration),
             spell(samples)
         ));

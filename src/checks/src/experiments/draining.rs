@@ -75,8 +75,8 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
     let (observed, problem) = (&run.observed, run.completed().err());
     let count = |name: &str| observed[name].count();
     let (withholds, few) = match (count("roomy"), count("announced"), count("narrow")) {
-        (1.., ..) => (false, "GetData hands over fewer records than were asked for"),
-        (0, 1.., _) => (true, "GetData withholds records until as many as were asked for are there, and counts them"),
+        (1.., ..) => (false, "GetData returns fewer records than were asked for"),
+        (0, 1.., _) => (true, "GetData withholds records until the requested number is available, and counts them"),
         (0, 0, 1..) => (true, "GetData withholds records and does NOT count them, so samples will be late"),
         (0, 0, 0) => return Err(problem.unwrap_or("there were no samples".into())),
     };

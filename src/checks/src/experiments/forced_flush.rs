@@ -26,7 +26,7 @@ pub fn flush(disable_first: bool) -> Attempt {
     if disable_first {
         sampler.disable()?;
     }
-    observe!("stage": "flushing by force");
+    observe!("stage": "forcing a flush");
     observe!("forced_records": tracer.take_by_force()?.len());
     work()?;
     observe!("after": {"callbacks": CALLBACKS.swap(0, Relaxed), "records": tracer.take().map_or(0, |all| all.len())});

@@ -88,7 +88,9 @@ pub fn pytorch(lab: &mut Lab) -> Conclusion {
         for (via_graph, how) in [(false, "direct"), (true, "replayed")] {
             let [products, activations] = ["multiply", "activate"].map(|name| launches_from(report, name, via_graph));
             if activations != rounds || products < rounds {
-                return Err(format!("{rounds} {how} rounds gave {products} products and {activations} activations"));
+                return Err(format!(
+                    "{rounds} {how} rounds gave {products} matrix multiplications and {activations} activations"
+                ));
             }
         }
         require_samples(report)?;

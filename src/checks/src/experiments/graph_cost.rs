@@ -238,13 +238,13 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
     let mut text = format!("Untraced: {}.", spell_times(&untraced));
     let mut facts = Map::from_iter([("untraced".into(), untraced.clone())]);
     for (key, title, run, phase) in [
-        ("nodes", "By node", &changed, Nodes),
-        ("whole_from_start", "Whole from the start", &whole, Whole),
-        ("whole_after_nodes", "From nodes to whole, with replays in flight", &changed, Whole),
-        ("back", "Back to nodes", &changed, Back),
-        ("back_afresh", "Back, with tracing restarted and a new graph", &changed, Afresh),
-        ("paused", "From nodes to no tracing", &paused, Paused),
-        ("resumed", "From there to nodes again", &paused, Resumed),
+        ("nodes", "Timing each node", &changed, Nodes),
+        ("whole_from_start", "Timing whole graphs from the start", &whole, Whole),
+        ("whole_after_nodes", "Switching from nodes to whole graphs, with replays in flight", &changed, Whole),
+        ("back", "Switching back to nodes", &changed, Back),
+        ("back_afresh", "Switching back, with tracing restarted and a new graph", &changed, Afresh),
+        ("paused", "Switching from nodes to no tracing", &paused, Paused),
+        ("resumed", "Switching from no tracing to nodes", &paused, Resumed),
     ] {
         let outcome = Outcome::of(run, phase);
         text += &format!("\n{}", outcome.sentence(title));
@@ -278,8 +278,8 @@ pub fn ask_about_hardware(lab: &mut Lab) -> Conclusion {
     let text = format!(
         "Untraced: {}.\n{}\n{} The sampler gives {}.",
         spell_times(&untraced),
-        outcome.sentence("By hardware events"),
-        beside.sentence("With the sampler too"),
+        outcome.sentence("With hardware events"),
+        beside.sentence("With hardware events and the sampler"),
         spell_count(samples, "samples")
     );
     found(text, facts)

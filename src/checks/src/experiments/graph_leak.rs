@@ -83,8 +83,8 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
                     format!("YES. Times ended after {timed_nodes} nodes, and {growth}. Whole graphs then {whole}"),
                 )
             }
-            (_, Err(problem)) => (None, format!("could not tell. After {timed_nodes} nodes, {problem}")),
-            (_, Ok(_)) => (None, "could not tell. There were no times from the start".into()),
+            (_, Err(problem)) => (None, format!("inconclusive. After {timed_nodes} nodes, {problem}")),
+            (_, Ok(_)) => (None, "inconclusive. There were no times from the start".into()),
         };
         lines.push(format!("With {what}: {outcome}."));
         // The mean of the last ten rounds over that of ten early ones shows a cost that grows with the trace.

@@ -84,7 +84,7 @@ pub fn how_it_is_called(lab: &mut Lab) -> Conclusion {
     let on_caller = starts.iter().any(|start| start["thread"] == first["thread"]);
     let overtaking = starts.iter().filter(|start| start["left_ns"].count() < first["left_ns"].count()).count();
     let mut text = format!(
-        "Of {RACERS} racing threads, {overtaking} left cuInit before it ended. It is called {} time(s), first on {}.",
+        "Of {RACERS} racing threads, {overtaking} returned from cuInit before the library's initialization ended. The library is called {} time(s), first on {}.",
         entries.len(),
         if on_caller { "a thread that called cuInit" } else { "another thread" }
     );
@@ -105,7 +105,7 @@ pub fn how_it_is_called(lab: &mut Lab) -> Conclusion {
         let outcome = match run.completed() {
             Err(problem) => problem,
             Ok(_) if code.is_null() => "cuInit never returns".into(),
-            Ok(_) => format!("cuInit gives {code} in the {caller} process, after {calls} call(s) in all"),
+            Ok(_) => format!("cuInit gives {code} in the {caller} process, after {calls} call(s) in total"),
         };
         text += &format!("\n{}: {outcome}.", name.replace('_', " "));
         facts[name] = json!({"init_code": code, "calls": calls});

@@ -81,7 +81,7 @@ fn in_each_mode(
         }
     }
     if !problems.is_empty() {
-        problems.extend(facts.keys().map(|mode| format!("It holds in mode {mode}.")));
+        problems.extend(facts.keys().map(|mode| format!("The check passes in mode {mode}.")));
         return Ok(Answer::Wrong(problems.join("\n"), facts.into()));
     }
     found(format!("{summary} (modes {})", Vec::from_iter(facts.keys().cloned()).join(", ")), facts.into())
@@ -119,7 +119,7 @@ pub fn durations(lab: &mut Lab) -> Conclusion {
             if kernel["timed_launches"] != kernel["launches"] {
                 Err(format!("{} of {name}'s {} launches have a time", kernel["timed_launches"], kernel["launches"]))
             } else if (traced_ns - event_ns).abs() > DURATION_TOLERANCE * event_ns {
-                Err(format!("{name} lasts {traced_ns:.0} ns by the trace and {event_ns:.0} ns by events"))
+                Err(format!("{name} lasts {traced_ns:.0} ns in the trace and {event_ns:.0} ns by CUDA events"))
             } else {
                 Ok((name.clone(), json!({"traced_ns": traced_ns, "event_ns": event_ns})))
             }
@@ -129,7 +129,7 @@ pub fn durations(lab: &mut Lab) -> Conclusion {
 }
 
 pub fn memory_stall(lab: &mut Lab) -> Conclusion {
-    let number = workloads::known_source_line(LOAD_LINE).ok_or("known.cu has lost its load")?;
+    let number = workloads::known_source_line(LOAD_LINE).ok_or("the expected load is missing from known.cu")?;
     let what = format!("long_scoreboard at known.cu:{number}, `{LOAD_LINE}`");
     let is_load = |line: &&Value| {
         line["line"] == number && line["file"].text().ends_with("known.cu") && line["text"].text().trim() == LOAD_LINE
@@ -146,8 +146,8 @@ pub fn blame(lab: &mut Lab) -> Conclusion {
     if let Some(skipped) = lab.without_sass() {
         return Ok(skipped);
     }
-    let number = workloads::known_source_line(LOAD_LINE).ok_or("known.cu has lost its load")?;
-    let what = format!("blamed on the global load at known.cu:{number}");
+    let number = workloads::known_source_line(LOAD_LINE).ok_or("the expected load is missing from known.cu")?;
+    let what = format!("attributed to the global load at known.cu:{number}");
     let is_load = |it: &&Value| {
         let is_at_line = it["line"] == number && it["file"].text().ends_with("known.cu");
         is_at_line && it["access"]["space"] == "global" && it["access"]["is_store"] == false
@@ -173,7 +173,7 @@ pub fn sample_rate(lab: &mut Lab) -> Conclusion {
             let (samples, expected) = (profiled.report.kernel(name)?["samples"].count(), busy_ns * samples_per_ns);
             let ratio = samples as f64 / expected;
             if !RATE_RANGE.contains(&ratio) {
-                return Err(format!("{name} has {samples} samples where about {expected:.0} were due"));
+                return Err(format!("{name} has {samples} samples where about {expected:.0} were expected"));
             }
             Ok((name.clone(), json!({"samples": samples, "expected": expected.round(), "ratio": ratio})))
         };
@@ -207,7 +207,7 @@ pub fn results_unchanged(lab: &mut Lab) -> Conclusion {
 }
 
 pub fn nothing_lost(lab: &mut Lab) -> Conclusion {
-    in_each_mode(lab, None, "Nothing was lost", |profiled| {
+    in_each_mode(lab, None, "No records were dropped", |profiled| {
         // A profiler that saw nothing has counted no loss either.
         profiled.report.kernel("increment")?;
         profiled.report.require_no_loss().map(|()| profiled.report["loss"].clone())

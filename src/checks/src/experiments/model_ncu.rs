@@ -53,7 +53,7 @@ fn percent(share: Option<f64>) -> String {
 
 fn describe(kernel: &Value) -> String {
     let figures = FIGURES.map(|(key, name)| match (kernel[key]["error"].as_f64(), kernel[key]["in_range"].as_bool()) {
-        (Some(error), Some(false)) => format!("{name} {:+.1}% (outside our range)", 100.0 * error),
+        (Some(error), Some(false)) => format!("{name} {:+.1}% (outside pping's range)", 100.0 * error),
         (Some(error), _) => format!("{name} {:+.1}%", 100.0 * error),
         _ if kernel[key]["estimate"].is_null() => format!("{name} not estimated"),
         _ if kernel[key]["counted"].is_null() => format!("{name} not counted"),
@@ -72,7 +72,10 @@ fn summarize(kernels: &[&Value]) -> Vec<String> {
         let errors = compared.iter().filter_map(|it| it["error"].as_f64().map(f64::abs)).collect();
         let (count, held) = (compared.len(), compared.iter().filter(|it| it["in_range"] == true).count());
         lines.extend(median(errors).map(|error| {
-            format!("Our {name} differ by a median of {:.1}%, and {held} of {count} ranges hold ncu's.", 100.0 * error)
+            format!(
+                "pping's {name} differ by a median of {:.1}%, and {held} of {count} ranges contain ncu's value.",
+                100.0 * error
+            )
         }));
     }
     lines
@@ -108,14 +111,15 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
         let hottest_first: Vec<_> = report.kernels().iter().filter_map(pair).collect();
         let kernels: Vec<_> = hottest_first.iter().map(|(_, kernel)| kernel).collect();
         let (both, ours, theirs) = (kernels.len(), report.kernels().len(), counted.len());
-        let mut lines =
-            vec![format!("Kernels: {ours} in our report, {theirs} in that of ncu {version}, {both} in both.")];
+        let mut lines = vec![format!(
+            "Kernels: {ours} in pping's report, {theirs} in the report of ncu {version}, {both} in both."
+        )];
         let has_samples = kernels.iter().any(|kernel| kernel["samples"].count() > 0);
         if has_samples {
             lines.extend(summarize(&kernels));
             lines.extend(kernels.into_iter().take(PRINTED_KERNELS).map(describe));
         } else {
-            lines.push(format!("None of those has samples{}", report.notes()));
+            lines.push(format!("None of the kernels in both reports has samples{}", report.notes()));
         }
         lines.extend(problem);
         facts["kernels"] = Map::from_iter(hottest_first).into();

@@ -182,11 +182,13 @@ pub fn ask_about_energy(lab: &mut Lab) -> Conclusion {
     };
     let figures = ["update_ms", "call_ms", "watts", "power_watts"].map(|name| facts[name].as_f64());
     let [Some(update), Some(call), Some(watts), power] = figures else {
-        return Ok(Answer::NotApplicable("this GPU has no energy counter, or it stands still".into()));
+        return Ok(Answer::NotApplicable("this GPU has no energy counter, or the counter does not change".into()));
     };
     let power = power.map_or(String::new(), |power| format!(", and NVML gives a power of {power:.0} W"));
     found(
-        format!("It changes every {update:.0} ms, and a call takes {call:.2} ms. It rises by {watts:.0} W{power}."),
+        format!(
+            "The counter changes every {update:.0} ms, and a call takes {call:.2} ms. Its increase corresponds to {watts:.0} W{power}."
+        ),
         facts,
     )
 }
@@ -213,11 +215,11 @@ pub fn ask_about_gpm(lab: &mut Lab) -> Conclusion {
     let works = format!("GPM works for uid {uid}, and finds the SMs {:.0}% active.", 100.0 * alone);
     let samples = |run: &Run| {
         let samples = run.completed()?["samples_per_launch"].as_f64();
-        samples.filter(|&samples| samples > 0.0).ok_or("the sampler stayed silent".to_owned())
+        samples.filter(|&samples| samples > 0.0).ok_or("the sampler gave no samples".to_owned())
     };
     let undisturbed = match samples(&run("gpm-sampler-alone", true, false)) {
         Ok(samples) => samples,
-        Err(problem) => return found(format!("{works}\nSampling fails even without it: {problem}"), facts),
+        Err(problem) => return found(format!("{works}\nSampling fails even without GPM: {problem}"), facts),
     };
     let both = run("gpm-with-sampler", true, true);
     let ratio = samples(&both).map(|samples| samples / undisturbed);

@@ -66,7 +66,7 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
         ("16-with-64M-buffer".into(), options(Some(16), Some(SMALL_BUFFER_BYTES))),
     ];
     let (mut text, mut facts, mut problems) =
-        (String::from("One run each, against one without CUPTI."), Vec::new(), Vec::new());
+        (String::from("One run each, compared with a run without CUPTI."), Vec::new(), Vec::new());
     for (name, options) in periods.chain(others) {
         let run = lab.run(&format!("period-{name}"), &Task::PaceUnderSampler(Some(options)));
         let observed = match run.completed() {

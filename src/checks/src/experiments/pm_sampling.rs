@@ -62,7 +62,7 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
         let run = lab.run(&format!("pm-{name}"), &Task::SampleCounters(pc_sampling));
         let (pm, pc) = (&run.observed["pm_samples"], &run.observed["pc_samples"]);
         let (both_work, outcome) = match run.completed() {
-            Err(problem) if run.observed["was_tried"].is_null() => (None, format!("could not tell: {problem}")),
+            Err(problem) if run.observed["was_tried"].is_null() => (None, format!("inconclusive: {problem}")),
             Err(problem) => (Some(false), format!("no: {problem}")),
             Ok(_) => {
                 let both_work = pm.count() > 0 && pc.count() > 0;

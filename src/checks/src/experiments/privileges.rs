@@ -17,7 +17,7 @@ pub fn check(lab: &mut Lab) -> Conclusion {
     let samples = report["totals"]["samples"].count();
     let sampling = match samples {
         1.. => "This machine lets every user sample, so no refusal was tested".into(),
-        0 if notes.is_empty() => return Err("there are no samples, and no note says why".into()),
+        0 if notes.is_empty() => return Err("there are no samples, and no note explains why".into()),
         0 => format!("There are no samples{notes}"),
     };
     found(
@@ -41,15 +41,16 @@ pub fn how_it_is_refused(lab: &mut Lab) -> Conclusion {
     let fatal = reports.iter().find(|report| report.severity == Severity::Fatal);
     let report = fatal.or(reports.iter().find(|report| report.severity == Severity::Error));
     let (refusal, how) = match report {
-        _ if observed["sampling_enabled"] == false => ("early", format!("The set-up is refused: {symptom}")),
+        _ if observed["sampling_enabled"] == false => ("early", format!("The setup is refused: {symptom}")),
         Some(report) => {
             let (severity, code) = (if fatal.is_some() { "fatal" } else { "error" }, report.code);
-            ("late", format!("The set-up succeeds, and CUPTI reports error {code} later, in its `{severity}` callback"))
+            ("late", format!("The setup succeeds, and CUPTI reports error {code} later, in its `{severity}` callback"))
         }
-        None => ("silent", format!("The set-up succeeds, and CUPTI reports nothing: {symptom}")),
+        None => ("silent", format!("The setup succeeds, and CUPTI reports nothing: {symptom}")),
     };
-    let tracing =
-        traced.as_ref().map_or_else(|problem| format!("Tracing is LOST too: {problem}"), |_| "Tracing goes on".into());
+    let tracing = traced
+        .as_ref()
+        .map_or_else(|problem| format!("Tracing is LOST too: {problem}"), |_| "Tracing continues".into());
     found(
         format!("{how}. {tracing}."),
         json!({"refusal": refusal, "fatal": fatal.is_some(), "tracing_survives": traced.is_ok()}),

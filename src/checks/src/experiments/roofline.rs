@@ -59,7 +59,7 @@ impl Case {
         let kernel = report.kernel(name)?;
         let roofline = &kernel["roofline"];
         let Some(estimate) = roofline[figure].as_u64() else {
-            let why = kernel["roofline_missing"].as_str().unwrap_or("its code hides the size of its work");
+            let why = kernel["roofline_missing"].as_str().unwrap_or("its code does not show the size of its work");
             return Err(format!("{name} has no estimate of its {figure}: {why}"));
         };
         let range = [0, 1].map(|end| roofline[format!("{figure}_range")][end].count());
@@ -67,7 +67,7 @@ impl Case {
         let outside_by = low.max(-high).max(0.0);
         let holds = outside_by <= MARGIN;
         let mut sentence = format!(
-            "{name}: {truth} {figure} a launch, estimated {:+.1}% (range {:+.1}% to {:+.1}%), bound by {}",
+            "{name}: {truth} {figure} per launch, estimated {:+.1}% (range {:+.1}% to {:+.1}%), bound by {}",
             100.0 * error,
             100.0 * low,
             100.0 * high,

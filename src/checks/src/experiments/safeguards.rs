@@ -37,8 +37,8 @@ pub fn drains(lab: &mut Lab) -> Conclusion {
     }
     let [drain_ms, pause_ms] = ["drain_ns", "pause_ns"].map(|key| overhead[key].count() as f64 / 1e6);
     let text = format!(
-        "The program survives, and nothing is lost. {} drains took {drain_ms:.1} ms, and its launches waited \
-         {pause_ms:.1} ms for them.",
+        "The program survives, and no records are dropped. {} drains took {drain_ms:.1} ms, and its launches \
+         waited {pause_ms:.1} ms for them.",
         overhead["drains"]
     );
     found(text, overhead.clone())
@@ -92,8 +92,8 @@ pub fn whole_graphs(lab: &mut Lab) -> Conclusion {
             && (ratio - 1.0).abs() <= TIME_TOLERANCE
             && (estimated - due).abs() <= TIME_TOLERANCE;
         lines.push(format!(
-            "{title}, {launches} of {} launches are counted. Their time is {ratio:.2} times that between events, and \
-             {:.0}% of it is estimated, where {:.0}% is due{}.",
+            "{title}, {launches} of {} launches are counted. Their time is {ratio:.2} times the time between \
+             CUDA events, and {:.0}% of it is estimated, where {:.0}% is expected{}.",
             KERNELS * REPLAYS,
             100.0 * estimated,
             100.0 * due,

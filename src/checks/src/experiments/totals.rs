@@ -64,9 +64,9 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
     };
     let samples = observed["samples"].count();
     let text = format!(
-        "Totals are {totals}: {in_headers} in headers against {in_records} in records. One drain gave {whole} samples \
-         and a hundred gave {samples}. Of {} records, {} have a twin above its base, and {} of the {} with a \
-         sample_count differ from it.",
+        "Totals are {totals}: {in_headers} in headers against {in_records} in records. One drain gave {whole} \
+         samples and a hundred gave {samples}. Of {} records, {} have a `_not_issued` count above the base \
+         count, and {} of the {} with a sample_count differ from it.",
         observed["records"],
         observed["twins_above_base"],
         observed["unlike_sample_count"],

@@ -59,12 +59,17 @@ pub fn ask(lab: &mut Lab) -> Conclusion {
     }
     let reported_code = run.cupti_reports().first().map(|report| report.code);
     let (second, mut text) = match (observed["refusal"].as_str(), beside["samples"].count()) {
-        (Some(refusal), _) => ("refused", format!("No: the second is refused at once ({refusal}).")),
-        (None, 1..) => ("samples", format!("Yes: the second gets {}.", spell_count(&beside["samples"], "samples"))),
+        (Some(refusal), _) => ("refused", format!("No: the second process is refused at once ({refusal}).")),
+        (None, 1..) => {
+            ("samples", format!("Yes: the second process gets {}.", spell_count(&beside["samples"], "samples")))
+        }
         (None, 0) => {
             let report = reported_code.map_or("nothing".into(), |code| format!("error {code}"));
             let samples = spell_count(&beside["samples"], "samples");
-            ("silent", format!("No: the second's set-up succeeds, and it gets {samples}. CUPTI reports {report}."))
+            (
+                "silent",
+                format!("No: the second process's setup succeeds, and it gets {samples}. CUPTI reports {report}."),
+            )
         }
     };
     if let Some(timed) = beside["timed"].as_u64() {

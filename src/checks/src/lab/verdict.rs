@@ -159,7 +159,7 @@ impl Verdict {
             text += &format!("The archive had no room for {}.\n", Vec::from_iter(self.left_out.clone()).join(", "));
         }
         if !unfinished.is_empty() {
-            text += &format!("To run the rest, give --only {}\n", unfinished.join(","));
+            text += &format!("To run the rest, pass --only {}\n", unfinished.join(","));
         }
         text
     }
