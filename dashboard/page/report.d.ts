@@ -279,6 +279,7 @@ type Finding = {
   ncu_command: string | null;
   pcs: Array<number>;
   phase: string | null;
+  title: string;
 };
 
 type Frame = {

@@ -34,10 +34,12 @@ pub fn numbered(
 ) {
     for (number, finding) in (1..).zip(findings).take(most) {
         let kernel = finding.kernel.as_ref().and_then(|name| report.kernel(name));
-        let stake = stake(finding, report);
         let subject = kernel.map_or(String::new(), |kernel| format!(": {}", kernel.label));
         sheet.blank();
-        sheet.heading(&format!("{number}. {}{subject}{stake}", finding.title));
+        sheet.heading(&format!("{number}. {}{subject}", finding.title));
+        if let Some(cost) = cost(finding, report) {
+            sheet.paragraph("   cost       ", &cost);
+        }
         sheet.paragraph("   fact       ", &finding.fact);
         sheet.paragraph("   inference  ", &finding.inference);
         sheet.paragraph("   advice     ", &finding.advice);
@@ -50,9 +52,9 @@ pub fn numbered(
     }
 }
 
-/// Such as `   estimated cost: up to 1.20 ms per decode step, 8.0% of wall time`.
-fn stake(finding: &Finding, report: &Report) -> String {
-    let Some((share, base)) = finding.at_stake_share.zip(finding.at_stake_of) else { return String::new() };
+/// Such as `Up to 1.20 ms per decode step, 8.0% of wall time (estimated).`.
+fn cost(finding: &Finding, report: &Report) -> Option<String> {
+    let (share, base) = finding.at_stake_share.zip(finding.at_stake_of)?;
     let gpus = report.timeline.as_ref().map_or(1, |timeline| timeline.devices.len().max(1) as u64);
     // A mean over steps of different phases would be no step's time.
     let time = match (finding.at_stake_per_step_ns.zip(finding.phase), finding.at_stake_ns) {
@@ -71,7 +73,7 @@ fn stake(finding: &Finding, report: &Report) -> String {
         (None, Some(time)) => format!("{}, ", duration(Some(time))),
         (None, None) => String::new(),
     };
-    format!("   estimated cost: up to {time}{} of {}", percent(Some(share)), base.words())
+    Some(format!("Up to {time}{} of {} (estimated).", percent(Some(share)), base.words()))
 }
 
 /// How much of the time all the findings account for.

@@ -7,7 +7,7 @@ use crate::output::printable;
 
 const GAP: &str = "  ";
 /// A column of text is not cut to less than this.
-const NARROWEST: usize = 24;
+const NARROWEST: usize = 22;
 const WIDEST_PROSE: usize = 120;
 
 #[derive(Clone, Copy)]
@@ -174,9 +174,9 @@ impl Sheet {
     /// Explains the marks that the text has used so far, and no others.
     pub fn legend(&mut self) {
         let marks = [
-            (self.has_estimate, "~ marks an estimate."),
-            (self.has_unknown, "- means unknown or not applicable."),
-            (self.has_cut_text, "… marks text that was shortened to fit."),
+            (self.has_estimate, "\"~\" marks an estimate."),
+            (self.has_unknown, "\"-\" means unknown or not applicable."),
+            (self.has_cut_text, "\"…\" marks text that was shortened to fit."),
         ];
         let used: Vec<_> = marks.into_iter().filter_map(|(is_used, meaning)| is_used.then_some(meaning)).collect();
         if !used.is_empty() {

@@ -11,7 +11,7 @@ from serving import Server, install_command, install_engine, install_gpus
 
 GIB = 1 << 30
 TELLER = f"#!{sys.executable} -S\nimport os\nprint(os.environ.get('PPING_MODE'))\n"
-CURE = "NVreg_RestrictProfilingToAdminUsers=0"
+FIX = "NVreg_RestrictProfilingToAdminUsers=0"
 
 
 @pytest.mark.parametrize("mode", ["auto", "sample", "both"])
@@ -19,14 +19,14 @@ def test_a_late_refusal_does_not_cost_the_tracing(pping, mode):
     report = run(pping, "late_refusal", *logging("cuptiPCSamplingEnable"), flags=["--mode", mode])
     assert_exact(report, LAUNCHES, ["trace"])
     (line,) = engine_lines(pping)
-    assert "sampling is off" in line and CURE in line and CURE in notes(report) and logged(pping) == []
+    assert "sampling is off" in line and FIX in line and FIX in notes(report) and logged(pping) == []
 
 
 def test_nor_does_it_under_the_launcher_for_vllm(pping):
     install_engine(pping)
     server = Server(pping, env={"PPING_SIMULATE": str(pping.profile(device_count=2, faults=["late_refusal"]))})
     server.generate()
-    assert CURE in server.stop()
+    assert FIX in server.stop()
     report = pping.report()
     assert report["source"]["modes"] == ["trace"] and kernels(report)["saxpy"]["timed_launches"] == 16
 
@@ -36,7 +36,7 @@ def test_the_doctor_finds_a_late_refusal(pping):
     checks = {check["id"]: check for check in diagnosis["checks"]}
     assert (checks["tracing"]["status"], checks["permission"]["status"]) == ("ok", "degraded")
     # This machine has no driver to tell the library, so only a launcher can save the tracing.
-    assert CURE in checks["permission"]["fix"] and "PPING_MODE=trace" in checks["permission"]["fix"]
+    assert FIX in checks["permission"]["fix"] and "PPING_MODE=trace" in checks["permission"]["fix"]
 
 
 def test_the_doctor_names_another_process_as_a_cause_of_silence(pping):
@@ -65,7 +65,7 @@ def test_without_a_launcher_the_library_goes_by_the_drivers_rule(pping, admin_on
     command = [sys.executable, "-c", UNPRIVILEGED, pping.script(WORK)[1]]
     report, lines = run_beside(pping, command, env=env, faults=["late_refusal"] if is_refused else [])
     assert_exact(report, LAUNCHES, ["trace"] if is_refused else ["sample", "trace"])
-    assert [CURE in line for line in lines] == [True] * bool(is_refused)
+    assert [FIX in line for line in lines] == [True] * bool(is_refused)
 
 
 def test_root_in_a_user_namespace_is_not_taken_for_an_administrator(pping):

@@ -141,7 +141,7 @@ def test_an_overflow_is_permanent_or_not(pping, fault, permanent):
         ({"faults": ["graph_leak=25000000"]}, True, True),
         ({"cupti_version": CUPTI_13_3}, False, False),
     ],
-    ids=["cured by tracing copies", "not cured", "fixed"],
+    ids=["avoided by tracing copies", "not avoided", "fixed"],
 )
 def test_the_small_pool_brings_the_graph_leak_forward(pping, profile, kernels_alone, with_copies):
     facts = ask(pping, "graph_leak", **profile)

@@ -47,7 +47,7 @@ OBEY = "gpu.pause(); time.sleep(0.3); replay(); time.sleep(0.3)\n"
 def test_a_short_run_is_exact_whatever_it_costs(pping):
     report = pping.run(LARGE + "replay(100)", "--overhead-budget", "0", faults=["graph_node_cost_ns=2000"])
     assert_exact(report, launches(50_000))
-    assert not any(row["time_estimated"] for row in report["kernels"]) and "wholes" not in notes(report)
+    assert not any(row["time_estimated"] for row in report["kernels"]) and "as a whole" not in notes(report)
     assert report["overhead"]["graph_launch_ns"] >= 100 * 2000 * 2000
     assert 0.1 < report["overhead"]["share"] <= 1 and report["overhead"]["callback_ns"] > 0
     assert "Overhead: the profiler blocked the engine's threads for up to" in pping.last.stderr

@@ -75,7 +75,7 @@ fn small_grid<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
             variant.shape_label()
         ),
         inference: format!(
-            "The grid is too small for the device: {} of the SMs are idle unless another stream uses them.",
+            "There are fewer blocks than SMs, so {} of the SMs are idle unless another stream uses them.",
             whole_percent(1.0 - occupancy.sm_share)
         ),
         advice: more_blocks(subject, variant),

@@ -64,7 +64,7 @@ fn latency_bound<'a>(subject: &Subject<'a>) -> Option<Draft<'a>> {
     let (evidence, _) = subject.weigh(|instruction| instruction.blamed.map(|blamed| blamed as f64))?;
     let reached = roofline.achieved.and_then(|achieved| achieved.roof_share);
     let of_roof = reached.map_or(String::new(), |share| {
-        format!(". It reaches an estimated {} of peak FLOP/s or bandwidth, whichever is closer", share.percent_range())
+        format!(". It is estimated to reach {} of peak FLOP/s or bandwidth, whichever is closer", share.percent_range())
     });
     Some(Draft {
         id: "latency_bound",

@@ -22,7 +22,7 @@ tests:
           - exp_labels: {instance: hung, severity: critical}
             exp_annotations:
               summary: The engine on hung has made no progress for 1m 40s.
-              description: Run `pping report` on its capture. The first finding says which rank holds it up, and where.
+              description: Run `pping report` on its capture. The first finding shows which rank blocks the engine, and in which code.
       - {alertname: EngineStuck, eval_time: 4m, exp_alerts: []}
 
   - interval: 1m
