@@ -17,7 +17,7 @@ SUPPLIES = $$(ls -d ../shared/data .tools/pythons/3.14t $$(command -v gdb) 2> /d
 # Any other choice of packages would build their dependencies again, with other features.
 CARGO_TEST = PPING_TEST_SUPPLIES="$(SUPPLIES)" cargo test --locked --workspace
 PYTHONS := $(addprefix .tools/pythons/,3.10 3.12 3.13 3.14 3.14t 3.15)
-TYPED := shim tests/benches src/workloads/kernels inject/callstack/scripts tests/fixtures/build.py
+TYPED := shim examples tests/benches src/workloads/kernels inject/callstack/scripts tests/fixtures/build.py
 
 # nvcc needs a C++ compiler. Without one the tests that use its cubins skip; with one, no missing tool is excused.
 ifneq ($(shell command -v g++),)

@@ -4,7 +4,7 @@ use names::{FrameView, MAX_RULES_BYTES, Rules, RulesError};
 
 /// The example of the manual, so that it cannot go stale.
 fn documented_rules() -> &'static str {
-    let manual = include_str!("../../../docs/kernel-names.md");
+    let manual = include_str!("../../../docs/reference/kernel-names.md");
     manual.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0
 }
 
