@@ -1,15 +1,19 @@
 //! What the reading commands share: their inputs, told apart by content, and how to read them.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use analyze::Options;
 use analyze::query::{Reporter, Selectors, Source};
 use anyhow::{Error, Result, bail};
 use capture::{Damage, Span};
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory};
 use collector::ThresholdsFile;
 use names::Rules;
 
-use crate::output;
+use crate::output::{self, flag_with, shell_word};
 use crate::recording::{Variables, read_rules};
 
 #[derive(clap::Args)]
@@ -44,6 +48,32 @@ impl Inputs {
         let reporter = self.reading.open(&self.paths, &options.rules)?;
         let window = self.reading.selectors.window(&reporter)?;
         Ok((reporter, window, options))
+    }
+
+    /// The inputs and the flags that say how to read them, as words for a shell, so that another command can repeat them.
+    pub fn as_typed(&self) -> String {
+        let path = |path: &PathBuf| match path.as_os_str().as_bytes().starts_with(b"-") {
+            true => shell_word(Path::new(".").join(path).as_os_str()),
+            false => shell_word(path.as_os_str()),
+        };
+        let mut words: Vec<_> = self.paths.iter().map(path).collect();
+        let (all, flags) = (crate::Cli::command().get_matches(), Reading::augment_args(clap::Command::new("")));
+        let given = all.subcommand().map_or(&all, |(_, own)| own);
+        for flag in flags.get_arguments() {
+            let (id, name) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+            if given.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
+            for values in given.get_raw_occurrences(id).into_iter().flatten() {
+                let value = Vec::from_iter(values).join(OsStr::new(","));
+                words.push(if flag.get_action().takes_values() {
+                    flag_with(name, &value)
+                } else {
+                    format!("--{name}")
+                });
+            }
+        }
+        words.join(" ")
     }
 }
 

@@ -21,6 +21,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+/// The wheel has it as a file too.
+const GUIDE: &str = include_str!("../shim/pping_cupti/agent-guide.md");
+
 /// An always-on profiler for CUDA programs. It shows which line of your code the GPU is waiting on, and why.
 #[derive(Parser)]
 #[command(name = "pping", version)]
@@ -39,6 +42,7 @@ enum Command {
     Ctl(commands::ctl::Args),
     Report(commands::report::Args),
     Stats(commands::stats::Args),
+    Query(commands::query::Args),
     Diff(commands::diff::Args),
     Export(commands::export::Args),
     Serve(commands::serve::Args),
@@ -49,6 +53,9 @@ enum Command {
     Doctor(commands::doctor::Args),
     Demo(commands::demo::Args),
     Selftest(commands::selftest::Args),
+    /// Print a short guide for coding agents: from a slow server to a confirmed fix
+    #[command(after_help = "Example:\n  pping guide >> AGENTS.md")]
+    Guide,
     LibPath(commands::lib_path::Args),
     /// Print the JSON Schema of `pping report --json`
     #[command(after_help = "Example:\n  pping schema > report.schema.json")]
@@ -73,6 +80,7 @@ fn main() -> ExitCode {
         Command::Vllm(args) => commands::vllm::run(args),
         Command::Ctl(args) => commands::ctl::run(args),
         Command::Stats(args) => commands::stats::run(args),
+        Command::Query(args) => commands::query::run(args),
         Command::Diff(args) => commands::diff::run(args),
         Command::Export(args) => commands::export::run(args),
         Command::Serve(args) => commands::serve::run(args),
@@ -86,6 +94,7 @@ fn main() -> ExitCode {
         Command::Child { task } => Ok(checks::perform(&task)),
         Command::LibPath(args) => commands::lib_path::run(args),
         Command::Completions(args) => commands::completions::run(args, Cli::command()),
+        Command::Guide => output::print(GUIDE).map(|()| ExitCode::SUCCESS),
         Command::Thresholds => output::print(analyze::Thresholds::DOCUMENTED).map(|()| ExitCode::SUCCESS),
         Command::Schema => output::print_json(&analyze::report::Report::json_schema()).map(|()| ExitCode::SUCCESS),
     };

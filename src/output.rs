@@ -1,6 +1,8 @@
 //! Writing to the terminal. A reader that has gone away is no error, and users' text never carries control codes.
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -27,11 +29,24 @@ pub fn print_data(parts: &[&str]) -> Result<()> {
     finish(parts.iter().try_for_each(|part| out.write_all(part.as_bytes())).and_then(|()| out.flush()))
 }
 
-fn finish(written: io::Result<()>) -> Result<()> {
+pub fn finish(written: io::Result<()>) -> Result<()> {
     match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => bail!("standard output cannot be written: {error}"),
         _ => Ok(()),
     }
+}
+
+/// An argument that a shell reads back exactly, also if it has control codes or is not UTF-8.
+pub fn shell_word(argument: &OsStr) -> String {
+    match argument.to_str().filter(|text| !text.contains(names::is_unprintable)) {
+        Some(text) => quoted(text),
+        None => format!("$'{}'", argument.as_bytes().escape_ascii()),
+    }
+}
+
+/// A flag and its value for a shell. After a space, a value that begins with a dash would be taken for a flag.
+pub fn flag_with(name: &str, value: &OsStr) -> String {
+    format!("--{name}{}{}", if value.as_bytes().starts_with(b"-") { '=' } else { ' ' }, shell_word(value))
 }
 
 /// One line on standard error.

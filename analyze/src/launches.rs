@@ -66,17 +66,21 @@ pub(crate) fn counted_launches<'a>(input: &'a Input, takes: impl Fn(&Key) -> boo
     rows
 }
 
-/// The same launches by call site, whatever their scope.
-pub(crate) fn counted_sites(input: &Input) -> impl Iterator<Item = (SiteKey, u64, SiteTally)> + use<> {
-    let (definitions, summary, scope) = (input.definitions, &input.selected.summary, Scope::default());
+/// The same launches by call site, and by what `kept` leaves of their scope.
+pub(crate) fn counted_sites(
+    input: &Input,
+    kept: fn(Scope) -> Scope,
+) -> impl Iterator<Item = (SiteKey, u64, SiteTally)> + use<> {
+    let (definitions, summary) = (input.definitions, &input.selected.summary);
     let mut replays = HashMap::default();
-    add_up(&mut replays, summary.replays.iter().map(|(replay, count)| (ReplayKey { scope, ..*replay }, *count)));
+    let scoped = summary.replays.iter().map(|(key, count)| (ReplayKey { scope: kept(key.scope), ..*key }, *count));
+    add_up(&mut replays, scoped);
     let replayed = replays.iter().flat_map(|(replay, &launched)| {
         let tally = SiteTally { launched, ..SiteTally::default() };
-        definitions.kernels_of(replay).map(move |key| (SiteKey { scope, ..SiteKey::of(&key) }, tally))
+        definitions.kernels_of(replay).map(move |key| (SiteKey { scope: kept(key.scope), ..SiteKey::of(&key) }, tally))
     });
     let mut sites = NestedMap::default();
-    let direct = summary.sites.iter().map(|(key, tally)| (SiteKey { scope, ..key }, *tally));
+    let direct = summary.sites.iter().map(|(key, tally)| (SiteKey { scope: kept(key.scope), ..key }, *tally));
     sites.merge(direct.chain(replayed), SiteTally::merge);
     let (rows, mut lead) = (Vec::from_iter(sites.iter().map(|(key, tally)| (key, *tally))), HostLead::default());
     rows.iter().for_each(|(key, tally)| lead.add((key.process, key.name), tally.launched, tally.executed));

@@ -48,7 +48,7 @@ pub mod units;
 mod whole_graphs;
 
 pub use apportion::Apportioner;
-pub use build::{Options, build_report, source_kind};
+pub use build::{Options, SiteOperator, SiteTotal, Sites, build_report, source_kind};
 pub use call_site_contexts::CallSiteContexts;
 pub use code::ModuleCode;
 pub use decimal::Decimal;
@@ -64,6 +64,6 @@ pub use kernel_names::{KernelNames, NamedKernel, UNKNOWN_KERNEL};
 pub use key_tallies::KeyTallies;
 pub use launches::{HostLead, kernel_tallies};
 pub use selection::{Filter, Selection, SelectionError};
-pub use stacks::{shown_stack, telling_frame};
+pub use stacks::{module_labels, shown_stack, telling_frame};
 pub use stalls::{dominant_stall, is_not_issued, plain_words};
 pub use step_meter::SimilarSteps;

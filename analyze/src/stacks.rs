@@ -27,6 +27,13 @@ pub struct Stack {
 /// An index into [`Stacks`].
 pub type StackIndex = usize;
 
+impl Stack {
+    /// The module that it works for. Where the recorder named none, `module_class` is all that is known.
+    pub fn owner(&self, module_class: Option<String>) -> ModuleName {
+        self.owners.first().cloned().unwrap_or(ModuleName { module_class, ..ModuleName::default() })
+    }
+}
+
 #[derive(Clone)]
 pub struct Headline {
     pub frame: Option<Arc<Frame>>,
@@ -133,6 +140,17 @@ pub fn shown_stack(site: Site) -> StackId {
 pub fn folded_module(definitions: &Definitions, stack: StackId) -> Option<String> {
     let module_path = definitions.stacks.get(&stack)?.owners.first()?.path.clone();
     ModuleName { module_path, ..ModuleName::default() }.folded_path()
+}
+
+/// For each stack that works for a module, the label of its row in `--by module`.
+pub fn module_labels(definitions: &Definitions, rules: &Rules) -> HashMap<StackId, String> {
+    let mut stacks = Stacks::default();
+    let label = |&id: &StackId| {
+        let index = stacks.index(definitions, id);
+        let Headline { modules, module_class, .. } = stacks.headline(index, rules);
+        Some((id, stacks.get(index).owner(module_class).label(&modules)?))
+    };
+    definitions.stacks.keys().filter_map(label).collect()
 }
 
 pub fn site_id(definitions: &Definitions, stack: StackId) -> SiteId {

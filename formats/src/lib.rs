@@ -3,11 +3,13 @@
 //! Limits: an import is read into memory whole, and has no PC samples. `docs/import.md`, `docs/export.md` and
 //! `docs/stats.md` say what each format lacks.
 
-#![forbid(unsafe_code)]
+// Only SQLite's virtual tables, in `query`, need it.
+#![deny(unsafe_code)]
 
 pub mod csv_text;
 pub mod export;
 pub mod import;
 pub mod missing;
 pub mod nsys;
+pub mod query;
 mod transfer_kinds;

@@ -1,7 +1,8 @@
 //! What the inputs lack, and why. Every table and export that is made from them says so.
 
+use analyze::query::{Source, local_time};
 use analyze::report::Report;
-use capture::{Batch, Counter, Definitions};
+use capture::{Batch, Counter, Definitions, Span};
 
 use crate::import::HOW_TO_GET_MORE;
 
@@ -9,6 +10,17 @@ use crate::import::HOW_TO_GET_MORE;
 pub fn in_report(report: &Report) -> Vec<String> {
     let notes = report.source.notes.iter().filter(|note| !note.ends_with(HOW_TO_GET_MORE)).cloned();
     lost(report.loss.records, report.loss.samples).into_iter().chain(notes).collect()
+}
+
+/// Says so if retention has taken single events of `window`.
+pub fn expired(source: &Source, window: Span) -> Option<String> {
+    let spikes = source.spikes();
+    if !source.has_dropped_events_of(window) || spikes.iter().any(|spike| spike.covers(window)) {
+        return None;
+    }
+    let extent = source.raw_span().map_or("at all".into(), |kept| format!("from before {}", local_time(kept.from)));
+    let exception = if spikes.is_empty() { "" } else { ", except around slow steps" };
+    Some(format!("{} no longer contains individual events {extent}{exception}", source.path().display()))
 }
 
 fn lost(records: u64, samples: u64) -> Option<String> {
@@ -23,7 +35,7 @@ pub struct Shortfall {
     launches: usize,
     kernels: usize,
     kernels_outside_graphs: usize,
-    whole_graphs: usize,
+    pub(crate) whole_graphs: usize,
     untimed: usize,
 }
 

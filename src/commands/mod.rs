@@ -10,6 +10,7 @@ pub mod disassemble;
 pub mod doctor;
 pub mod export;
 pub mod lib_path;
+pub mod query;
 pub mod report;
 pub mod requests;
 pub mod run;

@@ -6,6 +6,7 @@ use analyze::{Grouping, Options};
 use anyhow::{Result, bail};
 
 use crate::inputs::Inputs;
+use crate::view::brief::Brief;
 use crate::{output, view};
 
 const DEFAULT_ROWS: usize = 20;
@@ -14,12 +15,16 @@ const DEFAULT_POSITIONS: usize = 80;
 
 /// Show where GPU time goes: the kernels, their call sites, and why their warps stall
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pping report capture\n  pping report capture --kernel fused_moe\n  \
+#[command(after_help = "Examples:\n  pping report capture\n  pping report capture --brief\n  \
+                        pping report capture --kernel fused_moe\n  \
                         pping report capture --by call-site --from 03:10 --to 03:15")]
 pub struct Args {
     /// Print one JSON document; `pping schema` prints its schema
     #[arg(long)]
     json: bool,
+    /// Print at most 8,000 characters of Markdown, or of JSON with --json, for a coding agent or a bug report
+    #[arg(long, conflicts_with_all = ["kernel", "by", "tree", "timeline", "steps", "host"])]
+    brief: bool,
     /// Show the kernels whose name or label contains this text in detail: source lines, instructions, launch shapes and
     /// call sites
     #[arg(long, value_name = "TEXT")]
@@ -54,6 +59,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut report =
         reporter.report(window, &Options { kernel, host: args.host, by_operator, exact_classes, ..options })?;
     drop(spinner);
+    if args.brief {
+        let brief = Brief::of(&report, &args.inputs.paths, &args.inputs.as_typed(), args.top.map(NonZeroUsize::get));
+        output::print(&if args.json { brief.json() } else { brief.markdown() })?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let grouping = args.by.and_then(|by| by.0);
     report.groups = grouping.map(|grouping| analyze::group(&report, grouping));
     report.tree = args.tree.then(|| analyze::call_tree(&report));

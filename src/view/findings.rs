@@ -53,7 +53,7 @@ pub fn numbered(
 }
 
 /// Such as `Up to 1.20 ms per decode step, 8.0% of wall time (estimated).`.
-fn cost(finding: &Finding, report: &Report) -> Option<String> {
+pub(super) fn cost(finding: &Finding, report: &Report) -> Option<String> {
     let (share, base) = finding.at_stake_share.zip(finding.at_stake_of)?;
     let gpus = report.timeline.as_ref().map_or(1, |timeline| timeline.devices.len().max(1) as u64);
     // A mean over steps of different phases would be no step's time.

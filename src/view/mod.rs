@@ -1,5 +1,6 @@
 //! The report on a terminal: the answer first, then the evidence, then what is unknown and the next command.
 
+pub mod brief;
 mod budget;
 mod detail;
 pub mod diff;
@@ -14,6 +15,7 @@ mod limits;
 mod operators;
 mod overview;
 mod positions;
+pub mod query;
 mod ranges;
 pub mod requests;
 mod sheet;

@@ -70,23 +70,26 @@ impl Page {
         estimated_times(&mut sheet, report);
         transfers(&mut sheet, report);
 
-        let has_sites = report.kernels.iter().any(|kernel| !kernel.call_sites.is_empty());
-        let mut sites = report.kernels.iter().flat_map(|kernel| &kernel.call_sites);
-        let has_modules = sites.any(|site| site.owner.module_class.is_some());
-        let has_graphs = report.positions.iter().any(|group| group.position.is_some());
-        let mut parts = report.steps.iter().flat_map(|steps| &steps.phases).flat_map(|group| &group.budget);
-        let has_operators =
-            parts.any(|part| part.kind == analyze::report::BudgetKind::Compute && part.detail.is_some());
-        let next = [format!("--kernel {}", quoted(&hottest.label))]
-            .into_iter()
-            .chain(has_modules.then(|| "--by module".into()))
-            .chain(has_operators.then(|| "--by operator".into()))
-            .chain(has_graphs.then(|| "--by position".into()))
-            .chain(has_sites.then(|| "--by call-site".into()))
-            .chain(report.steps.as_ref().map(|_| "--steps".into()))
-            .chain(report.timeline.as_ref().map(|_| "--timeline".into()));
+        let next = [format!("--kernel {}", quoted(&hottest.label))].into_iter().chain(other_views(report));
         self.end(sheet, report, &next.collect::<Vec<_>>())
     }
+}
+
+/// The flags of the views that have something to show.
+pub(super) fn other_views(report: &Report) -> Vec<String> {
+    let has_sites = report.kernels.iter().any(|kernel| !kernel.call_sites.is_empty());
+    let mut sites = report.kernels.iter().flat_map(|kernel| &kernel.call_sites);
+    let has_modules = sites.any(|site| site.owner.module_class.is_some());
+    let has_graphs = report.positions.iter().any(|group| group.position.is_some());
+    let mut parts = report.steps.iter().flat_map(|steps| &steps.phases).flat_map(|group| &group.budget);
+    let has_operators = parts.any(|part| part.kind == analyze::report::BudgetKind::Compute && part.detail.is_some());
+    let views = (has_modules.then(|| "--by module".into()).into_iter())
+        .chain(has_operators.then(|| "--by operator".into()))
+        .chain(has_graphs.then(|| "--by position".into()))
+        .chain(has_sites.then(|| "--by call-site".into()))
+        .chain(report.steps.as_ref().map(|_| "--steps".into()))
+        .chain(report.timeline.as_ref().map(|_| "--timeline".into()));
+    views.collect()
 }
 
 fn leading_findings(sheet: &mut Sheet, report: &Report) {
@@ -102,7 +105,7 @@ pub(super) fn estimated_times(sheet: &mut Sheet, report: &Report) {
     }
 }
 
-fn whole_graphs(sheet: &mut Sheet, report: &Report) {
+pub(super) fn whole_graphs(sheet: &mut Sheet, report: &Report) {
     if let Some(work) = report.totals.whole_graphs {
         let (replays, time) = (count(Some(work.launches)), duration(work.time_ns));
         sheet.paragraph(

@@ -9,6 +9,8 @@ const GAP: &str = "  ";
 /// A column of text is not cut to less than this.
 const NARROWEST: usize = 22;
 const WIDEST_PROSE: usize = 120;
+/// A sheet of this width keeps only its prose: each paragraph as one line, without styles.
+pub const PROSE_ONLY: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
 pub enum Column<'a> {
@@ -110,6 +112,9 @@ impl Sheet {
     }
 
     fn wrapped(&mut self, style: Style, lead: &str, text: &str) {
+        if self.width == PROSE_ONLY {
+            return self.line(&format!("{lead}{text}"));
+        }
         let indent = " ".repeat(lead.len());
         let options = textwrap::Options::new(self.width.min(WIDEST_PROSE))
             .initial_indent(lead)
@@ -129,6 +134,9 @@ impl Sheet {
 
     /// Leaves out the columns in which nothing is known, and cuts the widest text, then the last columns, to fit.
     pub fn table<const N: usize>(&mut self, columns: [Column; N], rows: Vec<[String; N]>) {
+        if self.width == PROSE_ONLY {
+            return;
+        }
         let titles = columns.map(|(Column::Figure(title) | Column::Text(title))| printable(title));
         let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
         let mut shown: Vec<_> =
@@ -193,7 +201,7 @@ impl Sheet {
 }
 
 /// Keeps both ends, which is where names and places differ. The folded paths of modules differ only at their ends.
-fn cut(text: &str, width: usize) -> String {
+pub(super) fn cut(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.to_owned();
     }

@@ -9,7 +9,7 @@ use names::Rules;
 
 use super::launch_tally::LaunchTally;
 use crate::divide::divide_by_counts;
-use crate::report::{CallSite, MainCallSite, ModuleName, ReplaySite};
+use crate::report::{CallSite, MainCallSite, ReplaySite};
 use crate::stacks::{Headline, Stack, StackIndex, Stacks};
 
 /// By stack and whether it captured a graph; then by the stack that replayed that.
@@ -61,7 +61,7 @@ impl SiteTallies {
                 truncated: stack.truncated,
                 headline,
                 modules,
-                owner: stack.owners.first().cloned().unwrap_or(ModuleName { module_class, ..ModuleName::default() }),
+                owner: stack.owner(module_class),
                 fused_with: stack.owners.iter().skip(1).cloned().collect(),
                 operators: stack.operators.clone(),
                 replayed_from: replay_sites(replays, stacks, rules),

@@ -97,7 +97,7 @@ pub fn rows<'a>(
             let run = kernel.run(input, key.module, setting(key.process, key.device));
             run.shapes.entry(key.shape).or_default().add(launches, tally.own, traced);
         }
-        for (key, launches, tally) in counted_sites(input) {
+        for (key, launches, tally) in counted_sites(input, |_| Scope::default()) {
             let (site, replayed_by) =
                 (stacks.site(definitions, key.site), stacks.index(definitions, key.site.replay_stack));
             let sites = &mut tallies.entry(name(key.name)).or_default().sites;

@@ -16,6 +16,7 @@ mod overhead;
 mod performance;
 mod provenance;
 mod scopes;
+mod sites;
 mod static_code;
 mod steps;
 mod triton;
@@ -28,6 +29,8 @@ use names::Rules;
 
 pub(crate) use self::performance::hardware;
 pub use self::provenance::source_kind;
+pub(crate) use self::sites::describe_sites;
+pub use self::sites::{SiteOperator, SiteTotal, Sites};
 use crate::dependency_wait::take_dependency_waits;
 use crate::findings::{self, Program, Thresholds};
 use crate::host_profile::host_profile;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::report::{Finding, Hang, Report};
-use crate::{Filter, Options, Selection, SelectionError};
+use crate::{Filter, Options, Selection, SelectionError, Sites};
 use capture::{ByTokens, Capture, CaptureError, Damage, Feed, Span};
 
 use super::{EventStream, Source};
@@ -116,6 +116,12 @@ impl Reporter {
         let inputs = self.sources.iter_mut().map(|source| source.summarized_input(window, by_tokens));
         let report = crate::build_report(inputs.collect::<Result<_, _>>()?, options)?;
         self.with_hangs(report, window, options)
+    }
+
+    /// For each input, the operator of each call site, and if asked for, the totals of each site.
+    pub fn sites(&mut self, window: Span, options: &Options, with_totals: bool) -> Result<Vec<Sites>, QueryError> {
+        let inputs = self.sources.iter_mut().map(|source| source.summarized_input(window, ByTokens::Everything));
+        Ok(crate::build::describe_sites(inputs.collect::<Result<_, _>>()?, options, with_totals)?)
     }
 
     /// A report of about the time since `from`, without the parts that need single events. `None` if it will be much

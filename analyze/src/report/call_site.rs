@@ -56,6 +56,16 @@ impl ModuleName {
         let is_number = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit());
         Some(names.map(|name| if is_number(name) { "*" } else { name }).collect::<Vec<_>>().join("."))
     }
+
+    /// Its folded path. Where that is not known, the classes of the modules `around` it, such as `LlamaMLP > Linear`.
+    pub(crate) fn label(&self, around: &[String]) -> Option<String> {
+        if self.module_path.is_some() {
+            return self.folded_path().or_else(|| self.module_class.clone());
+        }
+        let innermost = self.module_class.iter().filter(|&class| around.last() != Some(class));
+        let classes: Vec<_> = around.iter().chain(innermost).map(String::as_str).collect();
+        (!classes.is_empty()).then(|| classes.join(" > "))
+    }
 }
 
 /// Ties a [`super::KernelCell`] to its row in `call_sites`: a hash of the stack and its modules.
@@ -85,15 +95,8 @@ impl CallSite {
         }
     }
 
-    /// Its folded path. Where that is not known, the classes of the modules around it, such as `LlamaMLP > Linear`.
     pub fn module_label(&self) -> Option<String> {
-        let ModuleName { module_path, module_class, .. } = &self.owner;
-        if module_path.is_some() {
-            return self.owner.folded_path().or_else(|| module_class.clone());
-        }
-        let innermost = module_class.iter().filter(|&class| self.modules.last() != Some(class));
-        let classes: Vec<_> = self.modules.iter().chain(innermost).map(String::as_str).collect();
-        (!classes.is_empty()).then(|| classes.join(" > "))
+        self.owner.label(&self.modules)
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Events<'a> {
     pub(super) requests: Vec<TimelineRequest>,
 }
 
-pub(super) struct Input<'a> {
+pub(crate) struct Input<'a> {
     stream: &'a EventStream,
     pub definitions: &'a Definitions,
     pub survey: Survey,
@@ -48,15 +48,22 @@ pub struct Survey {
     pub has_shared_samples: bool,
     pub(super) has_ranges: bool,
     has_requests: bool,
-    pub(super) shortfall: Shortfall,
+    pub(crate) shortfall: Shortfall,
     /// The thread ids that are high enough to be mistaken for spare ones.
     pub(super) high_threads: HashSet<u32>,
     /// The reasons for stalls that were sampled on each GPU of each process.
     pub(super) stall_reasons: HashMap<(ProcessId, u32), HashSet<TextId>>,
-    kernel_names: HashSet<TextId>,
+    pub(crate) kernel_names: HashSet<TextId>,
 }
 
 impl Survey {
+    /// Reads the whole stream.
+    pub(crate) fn of(stream: &EventStream) -> Result<Self, CaptureError> {
+        let mut survey = Self::default();
+        stream.slices().try_for_each(|slice| slice.map(|slice| survey.add(&slice)))?;
+        Ok(survey)
+    }
+
     fn add(&mut self, slice: &Batch) {
         let Batch { keys, kernels, transfers, graph_runs, steps, calls, ranges, launches, replays, samples, .. } =
             slice;
@@ -112,20 +119,8 @@ impl<'a> Events<'a> {
         };
         let mut inputs = Vec::new();
         for stream in streams {
-            let (definitions, mut survey) = (&*stream.definitions, Survey::default());
-            stream.slices().try_for_each(|slice| slice.map(|slice| survey.add(&slice)))?;
-            inputs.push(Input {
-                stream,
-                definitions,
-                pids: definitions.processes.iter().map(|(&id, process)| (id, unique(process.pid))).collect(),
-                names: survey
-                    .kernel_names
-                    .iter()
-                    .map(|&id| (id, NamedKernel::with_id(id, definitions, rules)))
-                    .collect(),
-                call_sites: call_sites(definitions, rules),
-                survey,
-            });
+            let pids = stream.definitions.processes.iter().map(|(&id, process)| (id, unique(process.pid))).collect();
+            inputs.push(Input { pids, ..Input::new(stream, Survey::of(stream)?, rules) });
         }
         let earliest = inputs.iter().filter_map(|input| input.survey.earliest).min().unwrap_or(0);
         Ok(Self {
@@ -152,7 +147,19 @@ impl<'a> Events<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn slices(&self) -> impl Iterator<Item = io::Result<Cow<'a, Batch>>> {
+    pub fn new(stream: &'a EventStream, survey: Survey, rules: &Rules) -> Self {
+        let definitions = &*stream.definitions;
+        let names = survey.kernel_names.iter().map(|&id| (id, NamedKernel::with_id(id, definitions, rules))).collect();
+        Self { names, call_sites: call_sites(definitions, rules), survey, ..Self::unread(stream) }
+    }
+
+    /// It knows the name of no kernel.
+    pub fn unread(stream: &'a EventStream) -> Self {
+        let (survey, pids, names, call_sites) = Default::default();
+        Self { stream, definitions: &stream.definitions, survey, pids, names, call_sites }
+    }
+
+    pub fn slices(&self) -> impl Iterator<Item = io::Result<Cow<'a, Batch>>> + use<'a> {
         self.stream.slices().map(|slice| slice.map_err(io::Error::other))
     }
 

@@ -2,11 +2,12 @@
 
 pub mod chrome;
 mod draft;
-mod events;
+pub(crate) mod events;
 pub mod parquet;
 pub mod pping_lang;
 pub mod sqlite;
 pub mod stacks;
+pub(crate) mod tables;
 
 use std::io::{self, Write};
 

@@ -1,6 +1,6 @@
 mod destination;
 mod html;
-mod omissions;
+pub mod omissions;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -156,9 +156,11 @@ impl Job<'_> {
         }
         let spinner = output::spinner("reading");
         let (report, destination) = (self.reporter.report_of_summaries(self.window, &self.options)?, self.destination);
+        let sites = self.reporter.sites(self.window, &self.options, false)?;
         drop(spinner);
-        let known = self.with_events(|events, _, _| {
-            destination.add_to_folder(|folder| parquet::write(&events, &coverage, &report, folder))
+        let known = self.with_events(|events, _, options| {
+            destination
+                .add_to_folder(|folder| parquet::write(&events, &coverage, &report, sites, &options.rules, folder))
         })?;
         if known > 0 {
             output::say(&format!(

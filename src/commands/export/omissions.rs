@@ -1,7 +1,7 @@
 //! Says on standard error what an export does not hold.
 
 use analyze::Selection;
-use analyze::query::{Reporter, local_time};
+use analyze::query::Reporter;
 use analyze::report::Report;
 use capture::Span;
 use formats::export::Events;
@@ -18,15 +18,8 @@ pub fn startup(inputs: &Reporter, selection: &Selection) {
 }
 
 pub fn expired(inputs: &Reporter, window: Span) {
-    for source in inputs.sources() {
-        let spikes = source.spikes();
-        if !source.has_dropped_events_of(window) || spikes.iter().any(|spike| spike.covers(window)) {
-            continue;
-        }
-        let extent = source.raw_span().map_or("at all".into(), |kept| format!("from before {}", local_time(kept.from)));
-        let exception = if spikes.is_empty() { "" } else { ", except around slow steps" };
-        let fix = "The formats pprof and folded still cover that time";
-        say(&format!("{} no longer contains individual events {extent}{exception}. {fix}", source.path().display()));
+    for note in inputs.sources().iter().filter_map(|source| formats::missing::expired(source, window)) {
+        say(&format!("{note}. The formats pprof and folded still cover that time"));
     }
 }
 
@@ -34,7 +27,7 @@ pub fn in_report(report: &Report) {
     formats::missing::in_report(report).iter().for_each(|note| say(note));
 }
 
-pub fn in_events(events: &Events, selection: &Selection, format: Format) {
+pub(super) fn in_events(events: &Events, selection: &Selection, format: Format) {
     events.missing.iter().for_each(|note| say(note));
     if !events.any_input(|survey| survey.has_gpu_times) {
         say("the export has no timed kernels: no kernel ran, or tracing was off");

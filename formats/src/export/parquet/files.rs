@@ -5,35 +5,23 @@ use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
-use capture::{Batch, Definitions, Key, Process, ProcessId, Span};
+use capture::{Definitions, Process, ProcessId, Span};
 use parquet::file::writer::SerializedFileWriter;
 
-use super::columns::Columns;
 use crate::export::Draft;
+use crate::export::tables::{Columns, Slice, date};
 
 const DAY: u64 = 86_400_000_000_000;
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_HOST_BYTES: usize = 80;
 const ROW_GROUP: usize = 1 << 17;
 /// With this many rows a file gets room for a whole row group. That costs no memory until it is filled, whereas a list
 /// that grows step by step leaves holes in the heap.
 const MANY_ROWS: usize = 1 << 12;
 
-/// Rows wait for longer than their slice lives, so they share its keys.
-pub struct Slice<'a> {
-    pub events: &'a Batch,
-    pub keys: Vec<Rc<Key>>,
-}
-
-impl<'a> Slice<'a> {
-    pub fn of(events: &'a Batch) -> Self {
-        Self { events, keys: events.keys.iter().copied().map(Rc::new).collect() }
-    }
-}
-
 /// A table, whatever the type of its rows.
-pub trait Table {
+pub trait TableFiles {
     fn add(&mut self, slice: &Slice) -> io::Result<()>;
 
     /// For each of its files, the memory of the rows that are not written yet.
@@ -70,7 +58,7 @@ pub struct OneFile<R> {
     writer: Option<(Draft, SerializedFileWriter<File>)>,
 }
 
-impl<R, Get: Fn(&Slice, usize) -> Option<R>, Of: Fn(&R) -> (ProcessId, u64)> Table for Files<'_, R, Get, Of> {
+impl<R, Get: Fn(&Slice, usize) -> Option<R>, Of: Fn(&R) -> (ProcessId, u64)> TableFiles for Files<'_, R, Get, Of> {
     fn add(&mut self, slice: &Slice) -> io::Result<()> {
         let mut order: Vec<_> = (0..).map_while(|at| Some(((self.of)(&(self.get)(slice, at)?), at))).collect();
         order.sort();
@@ -121,7 +109,8 @@ impl<R, Get: Fn(&Slice, usize) -> Option<R>, Of: Fn(&R) -> (ProcessId, u64)> Tab
 
 impl<R> OneFile<R> {
     fn plan(table: &Path, (host, identity): (&str, String), wanted: Span) -> io::Result<Self> {
-        let partition = table.join(format!("date={}/host={}", date(wanted.from), escaped(host)));
+        let date = date(wanted.from).unwrap_or(HIVE_NULL.into());
+        let partition = table.join(format!("date={date}/host={}", escaped(host)));
         fs::create_dir_all(&partition)?;
         let (span, replaced) = make_room(wanted, earlier_files(&partition, &identity)?);
         let path = partition.join(format!("{identity}_{}_{}.parquet", span.from, span.to));
@@ -176,14 +165,6 @@ fn make_room(wanted: Span, earlier: Vec<(Span, PathBuf)>) -> (Span, Vec<PathBuf>
         }
     }
     (left, replaced)
-}
-
-/// In UTC. Of a file that states no date, Hive's name for null.
-fn date(time: u64) -> String {
-    if !capture::is_dated(time) {
-        return "__HIVE_DEFAULT_PARTITION__".into();
-    }
-    jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default().strftime("%Y-%m-%d").to_string()
 }
 
 /// As Hive escapes a partition's value, so that no host's name can lead out of the folder.

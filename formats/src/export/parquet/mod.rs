@@ -3,43 +3,56 @@
 //! A file's name says whose rows it holds, and for what time. The files of one process never overlap, so an export
 //! may be repeated, or run on a timer with overlapping windows.
 
-mod columns;
 mod files;
-mod tables;
+mod row_groups;
 
 use std::io;
 use std::path::Path;
 
+use analyze::Sites;
 use analyze::report::Report;
-use capture::{Batch, ProcessId, Span};
+use capture::{Definitions, ProcessId, Span};
+use names::Rules;
 
-use self::columns::Columns;
-use self::files::{Files, Slice, Table};
-use super::events::{Events, Input, known};
+use self::files::{Files, TableFiles};
+use super::events::Events;
+use super::tables::{self, Details, Origin, Slice, Table, Visitor};
 
 /// When the rows that wait for a row group take more memory than this, the largest groups are written early.
 const MOST_WAITING_BYTES: usize = 20 << 20;
 
 /// `coverage` gives for each input the intervals, apart from each other, whose events it has in full; other rows are
-/// left out. `report` gives the samples their lines. Returns the number of rows that the folder already had.
-pub fn write(events: &Events, coverage: &[Vec<Span>], report: &Report, folder: &Path) -> io::Result<usize> {
+/// left out. `report` gives the samples their lines, and `sites` the kernels their operators. Returns the number of rows
+/// that the folder already had.
+pub fn write(
+    events: &Events,
+    coverage: &[Vec<Span>],
+    report: &Report,
+    sites: Vec<Sites>,
+    rules: &Rules,
+    folder: &Path,
+) -> io::Result<usize> {
     let (places, mut known_rows) = (tables::places(report), 0);
-    for (input, coverage) in events.inputs.iter().zip(coverage) {
-        let mut export = Export { input, coverage, folder, tables: Vec::new() };
-        tables::define(&mut export, &places);
-        for slice in input.slices() {
-            let events = slice?;
+    for ((input, coverage), sites) in events.inputs.iter().zip(coverage).zip(sites) {
+        let definitions = input.definitions;
+        // A note is about the whole export. It has the export's last moment, which no export of an earlier window covers.
+        let end = coverage.iter().filter(|span| span.from <= span.to).map(|span| span.to).max().unwrap_or(0);
+        let (modules, notes) = (analyze::module_labels(definitions, rules), input.survey.shortfall.notes(definitions));
+        let details = Details { modules, sites, notes, end };
+        let export = Export { definitions, coverage, folder, tables: Vec::new(), notes: None };
+        let mut export = tables::visit(input, &details, &places, export);
+        for events in input.slices() {
+            let events = events?;
             export.limit_memory()?;
-            let slice = Slice::of(&events);
+            let slice = Slice::of(events);
             export.tables.iter_mut().try_for_each(|table| table.add(&slice))?;
         }
-        known_rows += export.tables.drain(..).map(Table::finish).sum::<io::Result<usize>>()?;
+        known_rows += export.tables.into_iter().map(TableFiles::finish).sum::<io::Result<usize>>()?;
 
-        // The notes belong to no slice, and do not count as rows that the folder had.
-        tables::missing(&mut export);
-        for mut table in export.tables {
-            table.add(&Slice::of(&Batch::default()))?;
-            table.finish()?;
+        // The notes do not count as rows that the folder had.
+        if let Some(mut notes) = export.notes {
+            notes.add(&Slice::default())?;
+            notes.finish()?;
         }
     }
     Ok(known_rows)
@@ -47,36 +60,32 @@ pub fn write(events: &Events, coverage: &[Vec<Span>], report: &Report, folder: &
 
 /// The tables of one input.
 struct Export<'a> {
-    input: &'a Input<'a>,
+    definitions: &'a Definitions,
     coverage: &'a [Span],
     folder: &'a Path,
-    tables: Vec<Box<dyn Table + 'a>>,
+    tables: Vec<Box<dyn TableFiles + 'a>>,
+    notes: Option<Box<dyn TableFiles + 'a>>,
 }
 
-impl<'a> Export<'a> {
-    /// `get` gives a slice's row at a position, `of` gives a row's process and time, and `own` adds the table's own
-    /// columns to those that all have.
-    fn table<R: 'a>(
-        &mut self,
-        name: &str,
-        get: impl Fn(&Slice, usize) -> Option<R> + 'a,
-        of: impl Fn(&R) -> (ProcessId, u64) + Copy + 'a,
-        own: impl Fn(Columns<'a, R>) -> Columns<'a, R>,
-    ) {
-        let definitions = self.input.definitions;
-        let process = move |row: &R| definitions.processes.get(&of(row).0);
-        let (is_simulated, imported_from) = (definitions.is_simulated(), definitions.imported_from());
-        let columns = own(Columns::new()
-            .integer("time_ns", move |row| Some(of(row).1))
-            .integer("pid", move |row| Some(process(row)?.pid.into()))
-            .integer("process_start_ns", move |row| known(process(row)?.started))
-            .integer("rank", move |row| process(row)?.rank.map(u64::from))
-            .flag("simulated", move |_| Some(is_simulated))
-            .text("imported_from", move |_| imported_from));
-        let (folder, coverage, files) = (self.folder.join(name), self.coverage, Default::default());
-        self.tables.push(Box::new(Files { folder, definitions, coverage, columns, get, of, files, known_rows: 0 }));
+impl<'a> Visitor<'a> for Export<'a> {
+    fn visit<R: 'a, Get, Of>(&mut self, Table { name, origin, get, of, columns, .. }: Table<'a, R, Get, Of>)
+    where
+        Get: Fn(&Slice, usize) -> Option<R> + 'a,
+        Of: Fn(&R) -> (ProcessId, u64) + Copy + 'a,
+    {
+        let Self { definitions, coverage, .. } = *self;
+        let (folder, files) = (self.folder.join(name), Default::default());
+        let files = Box::new(Files { folder, definitions, coverage, columns, get, of, files, known_rows: 0 });
+        match origin {
+            Origin::Events => self.tables.push(files),
+            Origin::Notes => self.notes = Some(files),
+            // The totals of windows that overlap would not add up.
+            Origin::Summaries => {}
+        }
     }
+}
 
+impl Export<'_> {
     fn limit_memory(&mut self) -> io::Result<()> {
         let mut sizes: Vec<_> = self.tables.iter().flat_map(|table| table.waiting_bytes()).collect();
         sizes.sort_unstable();

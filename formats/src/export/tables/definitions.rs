@@ -3,37 +3,27 @@
 use std::ops::Deref;
 use std::rc::Rc;
 
-use analyze::report::{Instruction, Report};
+use analyze::SiteTotal;
 use capture::*;
-use foldhash::HashMap;
 
-use super::Export;
-use super::columns::Columns;
-use super::files::Slice;
+use super::{Columns, Details, Origin, Slice, Tables, Visitor};
 use crate::export::events::{Input, in_units, known, shared_bytes, stated_load};
 use crate::transfer_kinds::{copy_kind, memory_kind};
 
-/// By kernel, cubin and offset.
-pub type Places<'a> = HashMap<(&'a str, Option<&'a str>, u64), &'a Instruction>;
-
-pub fn places(report: &Report) -> Places<'_> {
-    let by_kernel = report
-        .kernels
-        .iter()
-        .map(|kernel| kernel.instructions.iter().map(|one| ((&*kernel.name, one.module.as_deref(), one.pc), one)));
-    by_kernel.flatten().collect()
-}
-
-pub fn define<'a>(export: &mut Export<'a>, places: &'a Places) {
-    kernels(export);
-    launches(export);
-    transfers(export);
-    graphs(export);
-    steps(export);
-    requests(export);
-    samples(export, places);
-    host(export);
-    levels(export);
+pub fn define<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    kernels(tables);
+    launches(tables);
+    transfers(tables);
+    graphs(tables);
+    steps(tables);
+    requests(tables);
+    samples(tables);
+    host(tables);
+    levels(tables);
+    tables.origin = Origin::Notes;
+    missing(tables);
+    tables.origin = Origin::Summaries;
+    kernel_totals(tables);
 }
 
 /// A row with what it names in its slice's keys or request ids, since it waits for longer than the slice lives.
@@ -54,12 +44,12 @@ fn resolved<R: Copy, N: Clone>(row: Option<&R>, names: &[N], position: fn(&R) ->
     row.map(|row| Resolved { row: *row, named: names[position(row) as usize].clone() })
 }
 
-impl<'a> Export<'a> {
+impl<'a, V> Tables<'a, V> {
     /// `of` gives a row's process and that process's ordinal. The report's index would depend on the other inputs.
     fn on_device<R, F: Fn(&R) -> (ProcessId, u32) + Copy + 'a>(
         &self,
         of: F,
-    ) -> impl Fn(Columns<'a, R>) -> Columns<'a, R> + use<'a, R, F> {
+    ) -> impl Fn(Columns<'a, R>) -> Columns<'a, R> + use<'a, R, F, V> {
         let processes = &self.input.definitions.processes;
         let device = move |row: &R| processes.get(&of(row).0)?.devices.get(&of(row).1);
         move |columns| {
@@ -76,15 +66,24 @@ fn scoped<'a, R>(
     input: &'a Input,
     of: impl Fn(&R) -> (ProcessId, Scope, u32) + Copy + 'a,
 ) -> Columns<'a, R> {
-    let Definitions { processes, ranges, .. } = input.definitions;
-    let phase = move |row: &R| {
-        let (process, Scope { phase, .. }, _) = of(row);
-        Some(phase)
-            .filter(|&phase| phase != Scope::SHARED.phase && processes.get(&process).is_some_and(|one| one.stepped))
-    };
-    (columns.text("phase", move |row| Some(phase(row)?.name())))
+    (columns.text("phase", move |row| phase(input, of(row).0, of(row).1)))
         .integer("step", move |row| known(of(row).2).filter(|_| of(row).1.phase.is_step()))
-        .text("range", move |row| Some(input.text(ranges.get(&of(row).1.range)?.name)))
+        .text("range", move |row| range(input, of(row).1))
+}
+
+fn phase(input: &Input, process: ProcessId, Scope { phase, .. }: Scope) -> Option<&'static str> {
+    let has_steps = input.definitions.processes.get(&process)?.stepped;
+    (has_steps && phase != Scope::SHARED.phase).then(|| phase.name())
+}
+
+fn range<'a>(input: &'a Input, scope: Scope) -> Option<&'a str> {
+    Some(input.text(input.definitions.ranges.get(&scope.range)?.name))
+}
+
+fn labelled<'a, R>(columns: Columns<'a, R>, input: &'a Input, of: impl Fn(&R) -> TextId + Copy + 'a) -> Columns<'a, R> {
+    (columns.text("name", move |row| Some(&*input.kernel(of(row)).recorded)))
+        .text("label", move |row| Some(&*input.kernel(of(row)).described.label))
+        .text("class", move |row| Some(&*input.kernel(of(row)).described.class))
 }
 
 fn named<'a, R>(
@@ -92,10 +91,24 @@ fn named<'a, R>(
     input: &'a Input,
     of: impl Fn(&R) -> (TextId, ModuleId) + Copy + 'a,
 ) -> Columns<'a, R> {
-    (columns.text("name", move |row| Some(&*input.kernel(of(row).0).recorded)))
-        .text("label", move |row| Some(&*input.kernel(of(row).0).described.label))
-        .text("class", move |row| Some(&*input.kernel(of(row).0).described.class))
+    labelled(columns, input, move |row| of(row).0)
         .text("cubin", move |row| Some(&*input.definitions.modules.get(&of(row).1)?.hash))
+}
+
+/// Where a kernel was launched from, and what it works for.
+fn sited<'a, R>(
+    columns: Columns<'a, R>,
+    input: &'a Input,
+    details: &'a Details,
+    of: impl Fn(&R) -> SiteKey + Copy + 'a,
+) -> Columns<'a, R> {
+    let operator = move |row: &R| details.sites.operators.get(&of(row));
+    (columns.text("call_site", move |row| input.call_site(analyze::shown_stack(of(row).site))))
+        .text("module_path", move |row| input.module_path(of(row).site.stack))
+        .text("module", move |row| details.modules.get(&of(row).site.stack).map(String::as_str))
+        .text("operator", move |row| Some(&*operator(row)?.name))
+        .text("shapes", move |row| operator(row)?.shapes.as_deref())
+        .text("operator_size", move |row| operator(row)?.size.as_deref())
 }
 
 /// `of` gives a row's start and duration, stream and correlation.
@@ -106,10 +119,10 @@ fn timed<'a, R>(columns: Columns<'a, R>, of: impl Fn(&R) -> ([u64; 2], u32, u64)
         .integer("correlation", move |row| known(of(row).2))
 }
 
-fn kernels(export: &mut Export) {
-    let input = export.input;
+fn kernels<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let (input, details) = (tables.input, tables.details);
     let key = |row: &Resolved<Kernel, Rc<Key>>| *row.named;
-    let on_device = export.on_device(move |row| (key(row).process, key(row).device));
+    let on_device = tables.on_device(move |row| (key(row).process, key(row).device));
     let own = |columns| {
         let columns = named(on_device(columns), input, move |row| (key(row).name, key(row).module));
         let columns = timed(columns, |row| ([row.start, row.duration], row.stream, row.correlation));
@@ -121,36 +134,36 @@ fn kernels(export: &mut Export) {
             columns = columns.integer(grid, move |row| known(key(row).shape.grid[axis]));
             columns = columns.integer(block, move |row| known(key(row).shape.block[axis]));
         }
-        (columns.integer("registers_per_thread", move |row| known(key(row).resources.registers)))
+        let columns = (columns.integer("registers_per_thread", move |row| known(key(row).resources.registers)))
             .integer("shared_bytes", move |row| shared_bytes(&row.named))
-            .flag("via_graph", move |row| Some(key(row).site.via_graph))
-            .text("call_site", move |row| input.call_site(analyze::shown_stack(key(row).site)))
-            .text("module_path", move |row| input.module_path(key(row).site.stack))
+            .flag("via_graph", move |row| Some(key(row).site.via_graph));
+        sited(columns, input, details, |row| SiteKey::of(&row.named))
     };
     let get = |slice: &Slice, at: usize| resolved(slice.events.kernels.get(at), &slice.keys, |row| row.key);
-    export.table("kernels", get, move |row| (key(row).process, row.time), own);
+    let about = "Each execution of a kernel that was timed by itself";
+    tables.table(("kernels", about), get, move |row| (key(row).process, row.time), own);
 }
 
 /// Without tracing there are no kernels, but these.
-fn launches(export: &mut Export) {
-    let input = export.input;
+fn launches<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let (input, details) = (tables.input, tables.details);
     let key = |row: &Resolved<Launch, Rc<Key>>| *row.named;
-    let on_device = export.on_device(move |row| (key(row).process, key(row).device));
+    let on_device = tables.on_device(move |row| (key(row).process, key(row).device));
     let own = |columns| {
         let columns = named(on_device(columns), input, move |row| (key(row).name, key(row).module));
-        scoped(columns, input, move |row| (key(row).process, key(row).scope, row.step))
+        let columns = scoped(columns, input, move |row| (key(row).process, key(row).scope, row.step))
             .integer("thread", |row| Some(row.thread.into()))
-            .integer("correlation", |row| known(row.correlation))
-            .text("call_site", move |row| input.call_site(analyze::shown_stack(key(row).site)))
-            .text("module_path", move |row| input.module_path(key(row).site.stack))
+            .integer("correlation", |row| known(row.correlation));
+        sited(columns, input, details, |row| SiteKey::of(&row.named))
     };
     let get = |slice: &Slice, at: usize| resolved(slice.events.launches.get(at), &slice.keys, |row| row.key);
-    export.table("launches", get, move |row| (key(row).process, row.time), own);
+    let about = "Each launch of a kernel outside graphs, as the host made it";
+    tables.table(("launches", about), get, move |row| (key(row).process, row.time), own);
 }
 
-fn transfers(export: &mut Export) {
-    let input = export.input;
-    let on_device = export.on_device(|row: &Transfer| (row.key.process, row.key.device));
+fn transfers<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let input = tables.input;
+    let on_device = tables.on_device(|row: &Transfer| (row.key.process, row.key.device));
     let place = |kind| known(kind).and(Some(memory_kind(kind)));
     let own = |columns| {
         let columns = timed(on_device(columns), |row| ([row.start, row.duration], row.stream, row.correlation));
@@ -162,40 +175,43 @@ fn transfers(export: &mut Export) {
             .text("destination", move |row| place(row.key.destination))
             .integer("bytes", |row| Some(row.bytes))
     };
-    export.table(
-        "transfers",
+    let about = "Each copy and memset";
+    tables.table(
+        ("transfers", about),
         |slice, at| slice.events.transfers.get(at).copied(),
         |row| (row.key.process, row.time),
         own,
     );
 }
 
-fn graphs(export: &mut Export) {
-    let input = export.input;
-    let on_device = export.on_device(|row: &Replay| (row.key.process, row.key.device));
+fn graphs<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let input = tables.input;
+    let on_device = tables.on_device(|row: &Replay| (row.key.process, row.key.device));
     let own = |columns| {
         scoped(on_device(columns), input, |row| (row.key.process, row.key.scope, row.step))
             .integer("thread", |row| Some(row.thread.into()))
             .integer("correlation", |row| known(row.correlation))
             .text("call_site", move |row| input.call_site(row.key.stack))
     };
-    export.table(
-        "graph_launches",
+    let about = "Each launch of a graph";
+    tables.table(
+        ("graph_launches", about),
         |slice, at| slice.events.replays.get(at).copied(),
         |row| (row.key.process, row.time),
         own,
     );
-    let on_device = export.on_device(|row: &GraphRun| (row.process, row.device));
+    let on_device = tables.on_device(|row: &GraphRun| (row.process, row.device));
     let own = |columns| timed(on_device(columns), |row| ([row.start, row.duration], row.stream, row.correlation));
-    export.table(
-        "graph_runs",
+    let about = "Each replay of a graph that was timed as a whole. Its kernels are not in `kernels`";
+    tables.table(
+        ("graph_runs", about),
         |slice, at| slice.events.graph_runs.get(at).copied(),
         |row| (row.process, row.time),
         own,
     );
 }
 
-fn steps<'a>(export: &mut Export<'a>) {
+fn steps<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
     let if_timed = |part: fn(&Step) -> u64| move |step: &Step| known(step.split.total()).and(Some(part(step)));
     let own = |columns: Columns<'a, Step>| {
         (columns.integer("step", |step| Some(step.number.into())))
@@ -213,11 +229,17 @@ fn steps<'a>(export: &mut Export<'a>) {
             .integer("idle_ns", if_timed(|step| step.split.idle))
             .integer("profiler_ns", if_timed(|step| step.split.paused))
     };
-    export.table("steps", |slice, at| slice.events.steps.get(at).copied(), |step| (step.process, step.time), own);
+    let about = "Each step of each process";
+    tables.table(
+        ("steps", about),
+        |slice, at| slice.events.steps.get(at).copied(),
+        |step| (step.process, step.time),
+        own,
+    );
 }
 
 /// As single events, since a row for a whole request would change with the window, and exports must add up.
-fn requests<'a>(export: &mut Export<'a>) {
+fn requests<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
     let own = |columns: Columns<'a, Resolved<RequestEvent, String>>| {
         (columns.row_text("request", |row| &row.named))
             .text("event", |row| Some(Milestone::NAMES.iter().find(|(known, _)| *known == row.milestone)?.1))
@@ -228,7 +250,8 @@ fn requests<'a>(export: &mut Export<'a>) {
     let get = |slice: &Slice, at: usize| {
         resolved(slice.events.request_events.get(at), &slice.events.request_ids, |row| row.request)
     };
-    export.table("requests", get, |row| (row.process, row.time), own);
+    let about = "Each event in the life of a request";
+    tables.table(("requests", about), get, |row| (row.process, row.time), own);
     let own = |columns: Columns<'a, Resolved<Served, String>>| {
         (columns.row_text("request", |row| &row.named))
             .integer("step", |row| Some(row.step.into()))
@@ -237,13 +260,14 @@ fn requests<'a>(export: &mut Export<'a>) {
     };
     let get =
         |slice: &Slice, at: usize| resolved(slice.events.served.get(at), &slice.events.request_ids, |row| row.request);
-    export.table("request_steps", get, |row| (row.process, row.time), own);
+    let about = "Each step that served a request, from the first tensor-parallel rank";
+    tables.table(("request_steps", about), get, |row| (row.process, row.time), own);
 }
 
 /// CUPTI's `_not_issued` twins count some samples again, so they have a column of their own and add nothing to a sum.
-fn samples<'a>(export: &mut Export<'a>, places: &'a Places) {
-    let input = export.input;
-    let on_device = export.on_device(|row: &Sample| (row.key.process, row.key.device));
+fn samples<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let (input, places) = (tables.input, tables.places);
+    let on_device = tables.on_device(|row: &Sample| (row.key.process, row.key.device));
     let is_twin = move |row: &Sample| analyze::is_not_issued(input.definitions, row.key.reason);
     let place = move |Sample { key, .. }: &Sample| {
         let cubin = input.definitions.modules.get(&key.module).map(|module| &*module.hash);
@@ -260,11 +284,17 @@ fn samples<'a>(export: &mut Export<'a>, places: &'a Places) {
             .integer("samples", move |row| (!is_twin(row)).then_some(row.count))
             .integer("not_issued", move |row| is_twin(row).then_some(row.count))
     };
-    export.table("samples", |slice, at| slice.events.samples.get(at).copied(), |row| (row.key.process, row.time), own);
+    let about = "PC samples by instruction and stall reason";
+    tables.table(
+        ("samples", about),
+        |slice, at| slice.events.samples.get(at).copied(),
+        |row| (row.key.process, row.time),
+        own,
+    );
 }
 
-fn host<'a>(export: &mut Export<'a>) {
-    let input = export.input;
+fn host<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let input = tables.input;
     let own = |columns: Columns<'a, Call>| {
         (columns.integer("thread", |call| Some(call.thread.into())))
             .text("name", move |call| Some(input.text(call.name)))
@@ -272,7 +302,13 @@ fn host<'a>(export: &mut Export<'a>) {
             .integer("correlation", |call| known(call.correlation))
             .text("call_site", move |call| input.call_site(call.stack))
     };
-    export.table("calls", |slice, at| slice.events.calls.get(at).copied(), |call| (call.process, call.time), own);
+    let about = "Each call of CUDA or of the operating system that was recorded";
+    tables.table(
+        ("calls", about),
+        |slice, at| slice.events.calls.get(at).copied(),
+        |call| (call.process, call.time),
+        own,
+    );
     const STYLES: [&str; 5] = ["push_pop", "start_end", "mark", "operator", "python"];
     let own = |columns: Columns<'a, Range>| {
         (columns.integer("thread", |range| Some(range.thread.into())))
@@ -283,43 +319,76 @@ fn host<'a>(export: &mut Export<'a>) {
                 Some(range.duration).filter(|_| range.style != RangeStyle::MARK && !range.is_open)
             })
     };
-    export.table("ranges", |slice, at| slice.events.ranges.get(at).copied(), |range| (range.process, range.time), own);
+    let about = "Each NVTX range, annotation and mark";
+    tables.table(
+        ("ranges", about),
+        |slice, at| slice.events.ranges.get(at).copied(),
+        |range| (range.process, range.time),
+        own,
+    );
 }
 
-fn levels(export: &mut Export) {
-    let input = export.input;
-    let on_device = export.on_device(|row: &Reading| (row.key.process, row.key.device));
+fn levels<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let input = tables.input;
+    let on_device = tables.on_device(|row: &Reading| (row.key.process, row.key.device));
     let own = |columns| {
         (on_device(columns).text("metric", |row| Some(in_units(row)?.0))).real("value", |row| Some(in_units(row)?.1))
     };
-    export.table(
-        "readings",
+    let about = "Each reading of a GPU's sensors";
+    tables.table(
+        ("readings", about),
         |slice, at| slice.events.readings.get(at).copied(),
         |row| (row.key.process, row.time),
         own,
     );
-    let on_device = export.on_device(|row: &Allocation| (row.key.process, row.key.device));
+    let on_device = tables.on_device(|row: &Allocation| (row.key.process, row.key.device));
     let own = |columns| {
         (on_device(columns).flag("is_free", |row| Some(row.is_free)))
             .integer("bytes", |row| known(row.bytes))
             .integer("held_bytes", |row| Some(row.held))
             .text("call_site", move |row| input.call_site(row.key.stack))
     };
-    export.table(
-        "allocations",
+    let about = "Each allocation and release of GPU memory";
+    tables.table(
+        ("allocations", about),
         |slice, at| slice.events.allocations.get(at).copied(),
         |row| (row.key.process, row.time),
         own,
     );
 }
 
-/// A note is about the whole export. It has the export's last moment, which no export of an earlier window covers.
-pub fn missing(export: &mut Export) {
-    let Input { definitions, survey, .. } = export.input;
-    let covered = export.coverage.iter().filter(|span| span.from <= span.to);
-    let Some(time) = covered.map(|span| span.to).max() else { return };
-    let process = definitions.processes.keys().next().copied().unwrap_or_default();
-    let notes = survey.shortfall.notes(definitions);
-    let get = move |_: &Slice, at: usize| notes.get(at).cloned();
-    export.table("missing", get, move |_| (process, time), |columns| columns.row_text("note", String::as_str));
+fn missing<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let Details { notes, end, .. } = tables.details;
+    let process = tables.input.definitions.processes.keys().next().copied().unwrap_or_default();
+    let get = move |_: &Slice, at: usize| notes.get(at).map(String::as_str);
+    let about = "What the other tables lack, and why";
+    tables.table(("missing", about), get, move |_| (process, *end), |columns| columns.text("note", |note| Some(*note)));
+}
+
+/// Summaries outlive single events, and have the kernels of graphs that were timed as wholes.
+fn kernel_totals<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
+    let (input, details) = (tables.input, tables.details);
+    let on_device = tables.on_device(|row: &&'a SiteTotal| (row.key.process, row.key.device));
+    let tokens = |row: &SiteTotal| {
+        let tokens = row.key.scope.tokens;
+        (tokens != Tokens::default() && tokens != Scope::SHARED.tokens).then(|| tokens.counts())
+    };
+    let if_timed = |row: &SiteTotal, time: u64| known(row.tally.durations.count).and(Some(time));
+    let own = |columns| {
+        let columns = labelled(on_device(columns), input, |row| row.key.name)
+            .integer("launches", |row| Some(row.launches))
+            .integer("timed_launches", |row| Some(row.tally.durations.count))
+            .integer("duration_ns", move |row| if_timed(row, row.tally.durations.total))
+            .integer("own_time_ns", move |row| if_timed(row, row.tally.own.total))
+            .flag("time_estimated", |row| Some(row.time_estimated))
+            .text("phase", move |row| phase(input, row.key.process, row.key.scope))
+            .integer("min_tokens", move |row| Some(u64::from(*tokens(row)?.start())))
+            .integer("max_tokens", move |row| Some(u64::from(*tokens(row)?.end())))
+            .text("range", move |row| range(input, row.key.scope))
+            .flag("via_graph", |row| Some(row.key.site.via_graph));
+        sited(columns, input, details, |row| row.key)
+    };
+    let get = move |_: &Slice, at: usize| details.sites.totals.get(at);
+    let about = "The report's totals by kernel, call site, phase and token count; add the rows up with sum(). Unlike `kernels`, it covers expired events and graphs that were timed as wholes. It is not exported to Parquet";
+    tables.table(("kernel_totals", about), get, move |row| (row.key.process, details.end), own);
 }
