@@ -28,7 +28,7 @@ const GUIDE: &str = include_str!("../shim/pping_cupti/agent-guide.md");
 #[derive(Parser)]
 #[command(name = "pping", version)]
 #[command(after_help = "Examples:\n  pping demo\n  pping run -o capture -- python serve.py\n  \
-                        pping report capture\n  pping help vllm")]
+                        pping report capture\n  pping help vllm\n  pping guide")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -19,8 +19,9 @@ const MEANINGS: &str = "Times are nanoseconds; time_ns counts from 1970, and for
     temporary files in TMPDIR, or else in /var/tmp.";
 
 const EXAMPLES: &str = r#"Examples:
-  pping query capture --sql "SELECT label, own_time_ns FROM kernels ORDER BY own_time_ns DESC LIMIT 10"
-  pping query capture --phase decode --format json --sql "SELECT step, wall_ns, idle_ns FROM steps""#;
+  pping query capture --sql "SELECT module, sum(own_time_ns) FROM kernel_totals GROUP BY 1"
+  pping query capture --sql "SELECT * FROM kernels ORDER BY own_time_ns DESC LIMIT 5"
+  pping query capture --phase decode --format json --sql "SELECT step, wall_ns FROM steps""#;
 
 /// Answer a question about the inputs in SQL
 #[derive(clap::Args)]

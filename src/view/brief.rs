@@ -54,12 +54,14 @@ struct Part {
     estimated: bool,
     floor_ns: Option<u64>,
     work_estimated: bool,
-    detail: Option<String>,
+    /// Its shapes or its kernels; for idle time, its causes.
+    work: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
 struct Finding {
     id: &'static str,
+    title: &'static str,
     /// Its label.
     kernel: Option<String>,
     at_stake_share: Option<f64>,
@@ -68,7 +70,7 @@ struct Finding {
     phase: Option<&'static str>,
     /// The last four in words.
     #[serde(skip)]
-    stake: String,
+    cost: Option<String>,
     fact: String,
     inference: String,
     advice: String,
@@ -119,7 +121,7 @@ enum List {
 const TURNS: [(List, usize); 24] = {
     use List::*;
     [
-        (Summary, 2),
+        (Summary, 3),
         (Findings, 1),
         (Budgets, 1),
         (Parts(0), 4),
@@ -131,7 +133,7 @@ const TURNS: [(List, usize); 24] = {
         (Parts(1), 3),
         (Unknown, 8),
         (Next, 4),
-        (Summary, 6),
+        (Summary, 8),
         (Parts(0), 7),
         (Next, 6),
         (Budgets, 4),

@@ -146,7 +146,7 @@ fn limits(group: &StepGroup) -> Option<String> {
     Some(format!("The parts with known FLOPs or bytes take {time}. At the GPU's peak rates they would take {floor}."))
 }
 
-fn work(part: &BudgetPart) -> String {
+pub fn work(part: &BudgetPart) -> String {
     match (part.kind, &part.detail, part.launches) {
         (BudgetKind::Communication, Some(size), Some(launches)) => format!("{} of {size}", amount(launches, "call")),
         (_, Some(detail), _) => detail.clone(),

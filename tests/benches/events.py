@@ -13,11 +13,28 @@ from contextlib import closing
 from pathlib import Path
 
 import duckdb
-from imports import measure
+from imports import Run, measure
 from rig import verdict
 
 MOST_MB = 200
 KERNELS_PER_STEP = 4000
+# SQLite and DuckDB both run these, and must give the same answers.
+QUESTIONS = {
+    "filter": "SELECT count(*), sum(own_time_ns) FROM kernels WHERE class = 'gemm'",
+    "GROUP BY": "SELECT name, count(*), sum(own_time_ns) FROM kernels GROUP BY name ORDER BY 3 DESC, 1",
+    "top 10": "SELECT label, duration_ns FROM kernels ORDER BY duration_ns DESC, label LIMIT 10",
+    "ORDER BY": "SELECT max(next - start_ns) FROM "
+    "(SELECT start_ns, lead(start_ns) OVER (PARTITION BY pid ORDER BY start_ns) AS next FROM kernels)",
+    "join": "SELECT s.phase, count(*), sum(k.own_time_ns) FROM kernels k JOIN steps s USING (pid, step) "
+    "GROUP BY 1 ORDER BY 1",
+}
+DUCKDB = """
+import duckdb, json, sys
+for table in "kernels", "steps":
+    duckdb.sql(f"CREATE VIEW {table} AS FROM '{sys.argv[1]}/{table}/**/*.parquet'")
+duckdb.sql("SET enable_progress_bar = false")
+print(json.dumps(duckdb.sql(sys.argv[2]).fetchall()))
+"""
 
 
 def check(what: str, found: object, expected: object) -> None:
@@ -25,15 +42,34 @@ def check(what: str, found: object, expected: object) -> None:
         sys.exit(f"{what}: found {found}, expected {expected}")
 
 
+def show(name: str, kernels: int, done: Run, is_ours: bool = True) -> str:
+    judged = verdict(done.peak_mb < MOST_MB, f"{MOST_MB} MB") if is_ours else ""
+    print(f"{name:<28}{kernels:>12,}{done.wall:9.1f}{done.cpu:9.1f}{done.peak_mb:9.0f}  {judged}", flush=True)
+    return done.output
+
+
+def measure_queries(pping: Path, capture: Path, kernels: int) -> None:
+    """DuckDB reads the Parquet export, whose time is not included."""
+
+    def ask(name: str, sql: str) -> list[list[object]]:
+        done = measure(pping, "query", capture, "--format", "json", "--sql", sql, runs=1)
+        return [list(row.values()) for row in json.loads(show(f"query: {name}", kernels, done))]
+
+    answers = {}
+    for name, sql in QUESTIONS.items():
+        answers[name] = ask(name, sql)
+        theirs = measure(sys.executable, "-c", DUCKDB, capture.with_name("fleet"), sql, runs=1)
+        check(name, answers[name], json.loads(show("  DuckDB", kernels, theirs, is_ours=False)))
+    totals = "SELECT name, sum(launches), sum(own_time_ns) FROM kernel_totals GROUP BY name ORDER BY 3 DESC, 1"
+    check("kernel_totals", ask("kernel_totals", totals), answers["GROUP BY"])
+    every_row = "SELECT label, start_ns, duration_ns FROM kernels ORDER BY duration_ns"
+    script = 'exec "$0" query "$1" --format csv --sql "$2" > /dev/null'
+    show("query: all rows, sorted", kernels, measure("sh", "-c", script, pping, capture, every_row, runs=1))
+
+
 def measure_commands(pping: Path, capture: Path, kernels: int) -> None:
     def run(name: str, *flags: str | Path) -> str:
-        done = measure(pping, *name.split(), capture, *flags, runs=1)
-        print(
-            f"{name:<28}{kernels:>12,}{done.wall:9.1f}{done.cpu:9.1f}{done.peak_mb:9.0f}  "
-            + verdict(done.peak_mb < MOST_MB, f"{MOST_MB} MB"),
-            flush=True,
-        )
-        return done.output
+        return show(name, kernels, measure(pping, *name.split(), capture, *flags, runs=1))
 
     table = run("stats", "--format", "csv").partition("# cuda_gpu_kern_sum\n")[2].partition("\n\n")[0]
     check("stats", sum(int(row["Instances"]) for row in csv.DictReader(table.splitlines())), kernels)
@@ -73,6 +109,7 @@ def main(pping: Path, generator: Path, sizes: list[int]) -> None:
         for kernels in sizes:
             measure(generator, capture := Path(scratch, str(kernels), "capture"), str(kernels), runs=1)
             measure_commands(pping, capture, kernels)
+            measure_queries(pping, capture, kernels)
         # Only now, since a child's peak memory starts from its parent's.
         for kernels in sizes:
             check_exports(Path(scratch, str(kernels)), kernels)

@@ -15,6 +15,8 @@ IN_EVERY_SHELL = {
     "pping report capture --by=ca": {"--by=call-site"},
     "pping report --steps capture car": {"card.json"},
     "pping export capture --format p": {"pprof", "parquet", "pping-lang"},
+    "pping query capture --s": {"--sql", "--salvage"},
+    "pping query capture --format j": {"json"},
     "pping diff a b --phase d": {"decode"},
     "pping run --stacks o": {"on", "off"},
     "pping ctl ": {"start", "stop", "status", "graphs"},

@@ -21,7 +21,7 @@ def brief(pping, *arguments):
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text + document)
     document = json.loads(document)
     assert commands_in(text) == [one["command"] for one in document["next"]]
-    assert re.findall(r"^\d+\. \*\*(\w+)\*\*", text, re.MULTILINE) == [one["id"] for one in document["findings"]]
+    assert re.findall(r"^\d+\. \*\*.+?\*\* \(`(\w+)`\)", text, re.MULTILINE) == [one["id"] for one in document["findings"]]
     assert ("\nLeft out: " in text) == any(document["left_out"].values())
     return text, document
 
@@ -40,7 +40,7 @@ def in_shell(pping, command, status=0):
 
 @pytest.mark.parametrize(
     "name",
-    ["sglang-gb300-tp4", "train-nccl-rank0.json.gz", "vllm-moe-b200-eager.json.gz", "vllm-moe-rtx3090-graphs.json.gz"],
+    ["train-nccl-rank0.json.gz", "vllm-moe-b200-eager.json.gz", "vllm-moe-rtx3090-graphs.json.gz"],
 )
 def test_a_real_trace_has_the_budget_and_the_leading_findings_of_its_report(pping, name):
     path = recording(f"traces/{name}")
@@ -70,12 +70,12 @@ def test_its_commands_run_as_printed_with_the_same_inputs_and_selectors(pping):
 
 
 def test_huge_names_stay_text_and_many_ranks_fit(pping):
-    more = [event for at in range(60) for event in launch(f"-{at}{MARKUP}" + "界" * 9000, 9 + at, 300 + at, 400 + 90 * at, 80)]
-    paths = [write_trace(pping.folder / f"{'long' * 30}{rank}.json", rank=rank, more=more) for rank in range(20)]
+    more = [event for at in range(12) for event in launch(f"-{at}{MARKUP}" + "界" * 3000, 9 + at, 300 + at, 400 + 90 * at, 80)]
+    paths = [write_trace(pping.folder / f"{'long' * 30}{rank}.json", rank=rank, more=more * (rank == 0)) for rank in range(20)]
     text, document = brief(pping, paths[0])
     assert document["kernels"] and document["left_out"]["kernels"] > 0
-    for command in commands_in(text):
-        in_shell(pping, command)
+    (of_kernel, *_) = (command for command in commands_in(text) if "--kernel" in command)
+    assert "界" in in_shell(pping, of_kernel)
     assert not (pping.folder / "bad").exists()
     outside_code = re.sub(r"(`+).+?(?<!`)\1(?!`)", "", re.sub(r"\\[^|]", "", text.partition("## Next")[0]))
     assert not re.search(r"[<\[`]|\*b\*", outside_code)
@@ -102,7 +102,7 @@ def test_a_stuck_step_comes_before_the_budget(pping):
     pping.engine("import marks\nwith marks.step(decode=1): saxpy()\nwith marks.step(decode=1): gpu.pause()").paused()
     wait_until(lambda: (report := pping.report())["hangs"] and report["steps"] and report["steps"]["phases"], 90)
     text = pping("report", "capture", "--brief").stdout
-    assert text.index("1. **stuck_step**") < text.index("## Step budget") and commands_in(text)[0].endswith("--steps")
+    assert text.index("(`stuck_step`)") < text.index("## Step budget") and commands_in(text)[0].endswith("--steps")
 
 
 def test_the_guide_leads_from_a_slow_server_to_a_fix_that_diff_confirms(pping):

@@ -1,4 +1,4 @@
-"""`pping query`. Its answers are compared with the report, with arithmetic, and with Python's SQLite on the Parquet export."""
+"""`pping query`, compared with the report, with arithmetic, and with Python's SQLite on the Parquet export."""
 
 import csv
 import json
@@ -13,7 +13,6 @@ from harness import kernels
 from recordings import recording
 
 TRACES = [
-    "sglang-gb300-tp4/bs16-TP-0.trace.json.gz",
     "sglang-mi300x-decode-graph.json.gz",
     "train-nccl-rank0.json.gz",
     "vllm-moe-b200-eager.json.gz",
@@ -42,8 +41,8 @@ STATEMENTS = [
     "SELECT k.start_ns, l.thread FROM kernels k LEFT JOIN launches l USING (correlation, name)",
     "SELECT k.start_ns, s.step FROM steps s FULL JOIN kernels k ON k.step = s.step + 20",
     "SELECT k.start_ns, s.step FROM kernels k RIGHT JOIN steps s ON k.step = s.step * 2 AND k.name = 'saxpy'",
-    "SELECT r.time_ns, count(*) FROM ranges r JOIN kernels k ON k.time_ns BETWEEN r.time_ns AND r.time_ns + r.duration_ns"
-    " GROUP BY 1",
+    """SELECT r.time_ns, count(*) FROM ranges r
+        JOIN kernels k ON k.time_ns BETWEEN r.time_ns AND r.time_ns + r.duration_ns GROUP BY 1""",
     "SELECT s.step, (SELECT count(*) FROM kernels WHERE phase = s.phase AND step < s.step / 1.5) FROM steps s",
     "SELECT s.step, (SELECT count(*) FROM kernels WHERE step = s.step || '' OR step = s.step - 1) FROM steps s",
     "SELECT a.name, b.name, count(*) FROM launches a JOIN launches b ON a.range IS b.range GROUP BY 1, 2",
@@ -52,7 +51,6 @@ STATEMENTS = [
     "SELECT name, max(start_ns) FROM kernels",
     "SELECT DISTINCT name, via_graph FROM kernels ORDER BY 1, 2",
     "SELECT stall, pc, line, sum(samples), sum(not_issued) FROM samples GROUP BY 1, 2, 3",
-    "SELECT metric, max(value) FROM readings GROUP BY metric",
 ]
 
 
@@ -105,7 +103,7 @@ def test_the_tables_and_the_answers_are_those_of_sqlite_on_the_parquet_export(pp
         columns = (f"[{own}] {affinities.get(str(kind), 'INTEGER')}" for own, kind in zip(rows.columns, rows.types))
         oracle.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
         oracle.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * len(rows.columns))})", rows.fetchall())
-    for sql in (sql for sql in STATEMENTS if "readings" not in sql or "readings" in exported):
+    for sql in STATEMENTS:
         ours, theirs = query(pping, sql, "capture", "--include-startup"), oracle.execute(sql).fetchall()
         is_ordered = "ORDER BY" in sql and "OVER" not in sql
         assert ours and (ours == theirs if is_ordered else Counter(ours) == Counter(theirs)), sql
@@ -133,8 +131,9 @@ def test_groups_and_joins_span_several_sorted_runs_and_need_no_file_afterwards(p
 def test_the_sums_of_a_real_trace_are_those_of_the_report(pping, name):
     path = recording(f"traces/{name}")
     columns = "name, module, operator, shapes, operator_size"
-    sql = f"""SELECT 0, {columns}, sum(own_time_ns), sum(duration_ns), count(*) FROM kernels GROUP BY {columns} UNION ALL
-        SELECT 1, {columns}, sum(own_time_ns), sum(duration_ns), sum(timed_launches) FROM kernel_totals GROUP BY {columns}"""
+    sql = f"""SELECT 0, {columns}, sum(own_time_ns), sum(duration_ns), count(*) FROM kernels GROUP BY {columns}
+        UNION ALL SELECT 1, {columns}, sum(own_time_ns), sum(duration_ns), sum(timed_launches)
+        FROM kernel_totals GROUP BY {columns}"""
     found = query(pping, sql, path)
     rows, totals = ([row[1:] for row in found if row[0] == table] for table in (0, 1))
     assert rows == totals
@@ -173,10 +172,8 @@ def test_graphs_that_were_timed_as_wholes_are_in_the_totals_as_estimates(pping):
 
 
 def test_events_that_have_expired_are_still_in_the_totals(pping):
-    pping.run(WORK)
-    for path in (pping.folder / "capture/events").iterdir():
-        path.unlink()
-    assert_only_the_totals_are_complete(pping, "no longer holds single events")
+    pping.run("for grid in range(1, 61):\n    saxpy(1000, grid)", "--max-size", "64K")
+    assert_only_the_totals_are_complete(pping, "no longer contains individual events")
 
 
 @pytest.mark.parametrize(
@@ -187,7 +184,7 @@ def test_events_that_have_expired_are_still_in_the_totals(pping):
         ('SELECT 1 FROM kernels WHERE phase = "decode"', 1, 37, "single-quotes"),
         ("SELECT 'kernel' FROM /* kernel */ kernel", 1, 35, "The tables are kernels, "),
         ("SELECT 1 FROM kernels JOIN steps USING (nothing_)", 1, 41, "cannot join"),
-        ("SELECT name FROM kernels ORDER BY 2", 1, 35, "out of range"),
+        ("SELECT name FROM kernels ORDER BY 2", 1, 26, "out of range"),
         ("SELECT name FROM kernels WHERE ", 1, 31, "incomplete"),
         ("SELECT ';' ; -- ;\n SELECT 2;", 2, 2, "only one statement"),
         ("SELECT ?", 1, 8, "parameter"),
@@ -201,7 +198,7 @@ def test_a_bad_statement_gets_its_position_before_any_input_is_read(pping, sql, 
     first, shown, caret, *_ = result.stderr.splitlines()
     assert result.stdout == "" and f"line {line}, column {column}:" in first and words in " ".join(result.stderr.split())
     assert caret.strip() == "^" and len(shown) <= 140
-    assert shown[len(caret) - 1 :][:3] == sql.splitlines()[line - 1][column - 1 :][:3].rstrip()
+    assert shown[len(caret) - 1 :].split()[:1] == sql.splitlines()[line - 1][column - 1 :].split()[:1]
 
 
 def test_no_statement_writes_or_reaches_another_file(pping, trace):

@@ -6,7 +6,7 @@ use std::io;
 
 use analyze::query::EventStream;
 use analyze::report::line_label;
-use analyze::{Devices, NamedKernel};
+use analyze::{Devices, NamedKernel, Selection};
 use capture::*;
 use foldhash::{HashMap, HashSet};
 use names::Rules;
@@ -45,7 +45,7 @@ pub struct Survey {
     pub earliest: Option<u64>,
     pub has_gpu_times: bool,
     /// Some PC samples may come from launches of several phases, steps or ranges.
-    pub has_shared_samples: bool,
+    has_shared_samples: bool,
     pub(super) has_ranges: bool,
     has_requests: bool,
     pub(crate) shortfall: Shortfall,
@@ -62,6 +62,13 @@ impl Survey {
         let mut survey = Self::default();
         stream.slices().try_for_each(|slice| slice.map(|slice| survey.add(&slice)))?;
         Ok(survey)
+    }
+
+    /// Says so if `selection` keeps more PC samples than its own.
+    pub fn note_on_samples(&self, selection: &Selection) -> Option<&'static str> {
+        let is_selective = selection.phases.len() + selection.tokens.len() + selection.ranges.len() > 0;
+        (is_selective && self.has_shared_samples)
+            .then_some("PC samples are not linked to a launch, so all samples that may belong to the selection are kept")
     }
 
     fn add(&mut self, slice: &Batch) {
@@ -141,8 +148,12 @@ impl<'a> Events<'a> {
         Ok(())
     }
 
+    pub fn surveys(&self) -> impl Iterator<Item = &Survey> {
+        self.inputs.iter().map(|input| &input.survey)
+    }
+
     pub fn any_input(&self, test: impl Fn(&Survey) -> bool) -> bool {
-        self.inputs.iter().any(|input| test(&input.survey))
+        self.surveys().any(test)
     }
 }
 

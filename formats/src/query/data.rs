@@ -89,7 +89,13 @@ impl Data {
             if read.has_table("kernels") && survey.shortfall.whole_graphs > 0 {
                 notes.push(format!("the table kernels lacks the kernels of those replays. {USE_TOTALS}"));
             }
+            if read.has_table("samples") {
+                notes.extend(survey.note_on_samples(&options.selection).map(String::from));
+            }
             inputs.push((Input::new(stream, survey, &options.rules), details));
+        }
+        if read.has_table("kernels") && inputs.iter().all(|(input, own)| !input.survey.has_gpu_times && own.notes.is_empty()) {
+            notes.push("the table kernels is empty: no kernel ran in the selection, or tracing was off".into());
         }
         let data = Self { inputs, places, rows_read: AtomicU64::new(0), on_progress };
         Ok((Box::leak(Box::new(data)), each_once(notes)))

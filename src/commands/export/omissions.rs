@@ -32,8 +32,9 @@ pub(super) fn in_events(events: &Events, selection: &Selection, format: Format) 
     if !events.any_input(|survey| survey.has_gpu_times) {
         say("the export has no timed kernels: no kernel ran, or tracing was off");
     }
-    let is_selective = selection.phases.len() + selection.tokens.len() + selection.ranges.len() > 0;
-    if is_selective && events.any_input(|survey| survey.has_shared_samples) && format != Format::Sqlite {
-        say("PC samples are not linked to a launch, so all samples that may belong to the selection are kept");
+    if let Some(note) = events.surveys().find_map(|survey| survey.note_on_samples(selection))
+        && format != Format::Sqlite
+    {
+        say(note);
     }
 }

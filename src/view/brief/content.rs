@@ -39,8 +39,8 @@ fn summary(page: &Page, report: &Report) -> Vec<String> {
         sheet.paragraph("", NO_KERNELS);
     }
     timeline::headline(&mut sheet, report);
-    findings::explained(&mut sheet, report);
     steps::headline(&mut sheet, report);
+    findings::explained(&mut sheet, report);
     paragraphs(&sheet.into_text().replace("   ", "; "))
 }
 
@@ -73,7 +73,7 @@ fn budget_of(group: &StepGroup, report: &Report) -> Budget {
         estimated: part.estimated,
         floor_ns: part.floor_ns,
         work_estimated: part.work_estimated,
-        detail: part.detail.as_deref().map(name),
+        work: Some(clipped(&budget::work(part), 2 * NAME_BYTES)).filter(|work| !work.is_empty()),
     };
     Budget {
         phase: group.phase,
@@ -90,12 +90,13 @@ fn budget_of(group: &StepGroup, report: &Report) -> Budget {
 fn finding_of(finding: &report::Finding, report: &Report) -> Finding {
     Finding {
         id: finding.id,
+        title: finding.title,
         kernel: finding.kernel.as_ref().and_then(|own| report.kernel(own)).map(|kernel| name(&kernel.label)),
         at_stake_share: finding.at_stake_share.map(rounded),
         at_stake_of: finding.at_stake_of,
         at_stake_per_step_ns: finding.at_stake_per_step_ns,
         phase: finding.phase,
-        stake: findings::stake(finding, report).trim().into(),
+        cost: findings::cost(finding, report),
         fact: clipped(&finding.fact, PROSE_BYTES),
         inference: clipped(&finding.inference, PROSE_BYTES),
         advice: clipped(&finding.advice, PROSE_BYTES),

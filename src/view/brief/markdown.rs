@@ -15,7 +15,7 @@ impl Brief {
                 "Kernels",
                 table(&["share", "own time", "launches", "kernel", "call site"], self.kernels.iter().map(kernel)),
             ),
-            ("Unknown or estimated", bullets(&self.unknown)),
+            ("Unknown or estimated", bullets(&self.unknown) + "- `~` marks an estimate, and `-` means unknown.\n"),
             ("Next", self.commands()),
         ];
         // The budget of an engine that is stuck is of the time before that.
@@ -50,7 +50,7 @@ fn budget(budget: &Budget) -> String {
             of_step(part.time_ns),
             marked(precise(part.floor_ns), part.work_estimated),
             code(&part.name),
-            part.detail.as_deref().map_or("-".into(), code),
+            part.work.as_deref().map_or("-".into(), code),
         ]
     };
     let others = (budget.other_parts > 0 && !budget.parts.is_empty()).then(|| {
@@ -58,18 +58,18 @@ fn budget(budget: &Budget) -> String {
         [precise(Some(time)), of_step(time), "-".into(), name, "-".into()]
     });
     let rows = budget.parts.iter().map(row).chain(others);
-    let table = table(&["per step", "share", "limit", "part", "detail"], rows);
+    let table = table(&["per step", "% of step", "at peak", "part", "work"], rows);
     format!("{}\n{}{table}", prose(&budget.summary), if table.is_empty() { "" } else { "\n" })
 }
 
 fn finding((number, finding): (usize, &Finding)) -> String {
-    let Finding { id, kernel, stake, fact, inference, advice, place, .. } = finding;
-    let mut text = format!("{number}. **{id}**");
+    let Finding { id, title, kernel, cost, fact, inference, advice, place, .. } = finding;
+    let mut text = format!("{number}. **{title}** (`{id}`)");
     text.extend(kernel.iter().map(|label| format!(" in {}", code(label))));
     text.extend(place.iter().map(|place| format!(" at {}", code(place))));
-    text.extend((!stake.is_empty()).then(|| format!(": {stake}")));
-    let [fact, inference, advice] = [fact, inference, advice].map(|text| prose(text));
-    text + &format!("\n   - Fact: {fact}\n   - Inference: {inference}\n   - Advice: {advice}\n")
+    let lines = [("Cost", cost.as_ref()), ("Fact", Some(fact)), ("Inference", Some(inference)), ("Advice", Some(advice))];
+    text.extend(lines.into_iter().filter_map(|(lead, words)| Some(format!("\n   - {lead}: {}", prose(words?)))));
+    text + "\n"
 }
 
 fn kernel(kernel: &Kernel) -> [String; 5] {
@@ -95,7 +95,7 @@ fn left_out(LeftOut { summary, budgets, findings, kernels, unknown, next }: Left
     match words.is_empty() {
         true => String::new(),
         false => {
-            format!("\nLeft out: {}. Use `--json` in place of `--brief` for the whole report.\n", words.join(", "))
+            format!("\nLeft out: {}. `pping report` without `--brief` shows more, and `--top N` makes its lists longer.\n", words.join(", "))
         }
     }
 }

@@ -16,6 +16,11 @@ def test_it_brings_only_nvdisasm(venv):
     assert list(venv.glob("lib/*/site-packages/pping_cupti/py.typed"))
 
 
+def test_the_guide_for_coding_agents_is_a_file_in_it_and_a_command(pping, venv):
+    (guide,) = venv.glob("lib/*/site-packages/pping_cupti/agent-guide.md")
+    assert "pping diff" in guide.read_text() and pping("guide").stdout == guide.read_text()
+
+
 def test_the_demo_runs_and_shows_sass(pping):
     assert "simulated" in pping("demo", "-o", "capture").stdout.lower()
     assert pping.report()["kernels"][0]["instructions"][0]["sass"]

@@ -140,7 +140,7 @@ fn kernels<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
         sited(columns, input, details, |row| SiteKey::of(&row.named))
     };
     let get = |slice: &Slice, at: usize| resolved(slice.events.kernels.get(at), &slice.keys, |row| row.key);
-    let about = "Each execution of a kernel that was timed by itself";
+    let about = "Each execution of a kernel, except in graphs that were timed as wholes";
     tables.table(("kernels", about), get, move |row| (key(row).process, row.time), own);
 }
 
