@@ -165,7 +165,8 @@ fn parquet_has_the_same_files_and_rows() {
         let (mut reporter, folder) = (Reporter::of_capture(root).unwrap(), tempfile::tempdir().unwrap());
         let (report, coverage) = (reporter.report(Span::ALL, &Options::default()).unwrap(), [vec![Span::ALL]]);
         let sites = reporter.sites(Span::ALL, &Options::default(), false).unwrap();
-        parquet_export::write(&survey(streams), &coverage, &report, sites, &Options::default().rules, folder.path()).unwrap();
+        parquet_export::write(&survey(streams), &coverage, &report, sites, &Options::default().rules, folder.path())
+            .unwrap();
         parquet_rows(folder.path(), "")
     });
     assert_eq!(count(&lines, "/kernels/"), KERNELS / 4);

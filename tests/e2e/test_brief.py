@@ -21,7 +21,9 @@ def brief(pping, *arguments):
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text + document)
     document = json.loads(document)
     assert commands_in(text) == [one["command"] for one in document["next"]]
-    assert re.findall(r"^\d+\. \*\*.+?\*\* \(`(\w+)`\)", text, re.MULTILINE) == [one["id"] for one in document["findings"]]
+    assert re.findall(r"^\d+\. \*\*.+?\*\* \(`(\w+)`\)", text, re.MULTILINE) == [
+        one["id"] for one in document["findings"]
+    ]
     assert ("\nLeft out: " in text) == any(document["left_out"].values())
     return text, document
 
@@ -46,7 +48,9 @@ def test_a_real_trace_has_the_budget_and_the_leading_findings_of_its_report(ppin
     path = recording(f"traces/{name}")
     (_, document), report = brief(pping, path), pping.report(capture=path)
     shown = len(document["findings"])
-    assert shown >= min(3, len(report["findings"])) and shown + document["left_out"]["findings"] == len(report["findings"])
+    assert shown >= min(3, len(report["findings"])) and shown + document["left_out"]["findings"] == len(
+        report["findings"]
+    )
     assert [one["fact"] for one in document["findings"]] == [one["fact"] for one in report["findings"][:shown]]
     assert len(document["kernels"]) + document["left_out"]["kernels"] == len(report["kernels"])
     assert all(any(note in line for line in document["unknown"]) for note in report["source"]["notes"])
@@ -62,7 +66,9 @@ def test_its_commands_run_as_printed_with_the_same_inputs_and_selectors(pping):
     pping.run(SERVING)
     name = os.fsdecode(b"-it's a\n$(odd) \xff name")
     (pping.folder / "capture").rename(pping.folder / name)
-    text, document = brief(pping, "--phase", "decode,mixed", "--from=1970-01-02 03:04", "--range", "layer", "--salvage", "--", name)
+    text, document = brief(
+        pping, "--phase", "decode,mixed", "--from=1970-01-02 03:04", "--range", "layer", "--salvage", "--", name
+    )
     assert document["source"] == "simulated" and text.startswith("# pping report\n\n- SIMULATED")
     assert [kernel["launches"] for kernel in document["kernels"]] == [12]
     outputs = [in_shell(pping, command) for command in commands_in(text) if command != "pping guide"]
@@ -70,8 +76,15 @@ def test_its_commands_run_as_printed_with_the_same_inputs_and_selectors(pping):
 
 
 def test_huge_names_stay_text_and_many_ranks_fit(pping):
-    more = [event for at in range(12) for event in launch(f"-{at}{MARKUP}" + "界" * 3000, 9 + at, 300 + at, 400 + 90 * at, 80)]
-    paths = [write_trace(pping.folder / f"{'long' * 30}{rank}.json", rank=rank, more=more * (rank == 0)) for rank in range(20)]
+    more = [
+        event
+        for at in range(12)
+        for event in launch(f"-{at}{MARKUP}" + "界" * 3000, 9 + at, 300 + at, 400 + 90 * at, 80)
+    ]
+    paths = [
+        write_trace(pping.folder / f"{'long' * 30}{rank}.json", rank=rank, more=more * (rank == 0))
+        for rank in range(20)
+    ]
     text, document = brief(pping, paths[0])
     assert document["kernels"] and document["left_out"]["kernels"] > 0
     (of_kernel, *_) = (command for command in commands_in(text) if "--kernel" in command)
@@ -90,7 +103,9 @@ def test_huge_names_stay_text_and_many_ranks_fit(pping):
 def test_it_says_so_if_there_are_no_steps_or_no_kernels(pping):
     pping.run("saxpy(3)")
     text, document = brief(pping, "capture")
-    assert document["budgets"] == [] and "No steps were marked" in text and document["kernels"][0]["own_time_ns"] == 36_000
+    assert (
+        document["budgets"] == [] and "No steps were marked" in text and document["kernels"][0]["own_time_ns"] == 36_000
+    )
     text, document = brief(pping, "capture", "--from", "2099-01-01T00:00:00Z")
     assert "No kernel ran" in text and commands_in(text) == ["pping guide"]
 
@@ -109,7 +124,9 @@ def test_the_guide_leads_from_a_slow_server_to_a_fix_that_diff_confirms(pping):
     guide = pping("guide").stdout
     assert guide == (ROOT / "shim/pping_cupti/agent-guide.md").read_text() and len(guide) < 4000
     pping.env |= {"PPING_SIMULATE": str(pping.profile(real_time=True)), "PPING_NVDISASM": "/no/nvdisasm"}
-    server = "import marks\nfor _ in range(100):\n    with marks.step(decode=1): {}(); time.sleep({}); gpu.synchronize()"
+    server = (
+        "import marks\nfor _ in range(100):\n    with marks.step(decode=1): {}(); time.sleep({}); gpu.synchronize()"
+    )
     outputs = []
     for command in commands_in(guide):
         if command.startswith("pping run"):

@@ -100,7 +100,10 @@ def test_the_tables_and_the_answers_are_those_of_sqlite_on_the_parquet_export(pp
         rows = duckdb.sql(f"SELECT * FROM {source}")
         assert set(rows.columns) == listed[name]
         affinities = {"VARCHAR": "TEXT", "DOUBLE": "REAL"}
-        columns = (f"[{own}] {affinities.get(str(kind), 'INTEGER')}" for own, kind in zip(rows.columns, rows.types))
+        columns = (
+            f"[{own}] {affinities.get(str(kind), 'INTEGER')}"
+            for own, kind in zip(rows.columns, rows.types, strict=True)
+        )
         oracle.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
         oracle.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * len(rows.columns))})", rows.fetchall())
     for sql in STATEMENTS:
@@ -111,7 +114,10 @@ def test_the_tables_and_the_answers_are_those_of_sqlite_on_the_parquet_export(pp
 
 def test_groups_and_joins_span_several_sorted_runs_and_need_no_file_afterwards(pping):
     """With all its columns a row has 40 values, so these 120,000 are sorted in three runs."""
-    many = [{"ph": "X", "cat": "kernel", "name": f"k{at * 7 % 10}", "ts": 9 * at, "dur": at % 9 + 1} for at in range(120_000)]
+    many = [
+        {"ph": "X", "cat": "kernel", "name": f"k{at * 7 % 10}", "ts": 9 * at, "dur": at % 9 + 1}
+        for at in range(120_000)
+    ]
     (trace := pping.folder / "many.json").write_text(json.dumps({"traceEvents": many}))
     every = f"coalesce({', '.join(f'b.[{name}]' for name in sorted(listed_tables(pping)['kernels']))})"
     sql = f"""SELECT b.name, count({every}), sum(b.duration_ns) FROM kernels b GROUP BY b.name
@@ -145,7 +151,9 @@ def test_the_sums_of_a_real_trace_are_those_of_the_report(pping, name):
         return +sums
 
     report = pping.report("--by", "operator", capture=path)
-    assert added((row[0], row[5]) for row in rows) == added((own["name"], own["own_time_ns"]) for own in report["kernels"])
+    assert added((row[0], row[5]) for row in rows) == added(
+        (own["name"], own["own_time_ns"]) for own in report["kernels"]
+    )
     operators = [((own["operator"], str(own["shapes"]), own["size"]), own["own_time_ns"]) for own in report["groups"]]
     assert added(((row[2], str(json.loads(row[3] or "null")), row[4]), row[5]) for row in rows) == added(operators)
     modules = pping.report("--by", "module", capture=path)["groups"]
@@ -157,7 +165,9 @@ def test_the_sums_of_a_real_trace_are_those_of_the_report(pping, name):
 
 def assert_only_the_totals_are_complete(pping, why):
     report = pping.report()
-    expected = {name: (row["launches"], row["own_time_ns"], row["time_estimated"]) for name, row in kernels(report).items()}
+    expected = {
+        name: (row["launches"], row["own_time_ns"], row["time_estimated"]) for name, row in kernels(report).items()
+    }
     sql = "SELECT name, sum(launches), sum(own_time_ns), max(time_estimated) FROM kernel_totals GROUP BY 1"
     assert {name: tuple(rest) for name, *rest in query(pping, sql)} == expected != {}
     assert "use the table kernel_totals" not in pping.last.stderr
@@ -196,7 +206,9 @@ def test_events_that_have_expired_are_still_in_the_totals(pping):
 def test_a_bad_statement_gets_its_position_before_any_input_is_read(pping, sql, line, column, words):
     result = pping("query", "absent", "--sql", sql, status=2)
     first, shown, caret, *_ = result.stderr.splitlines()
-    assert result.stdout == "" and f"line {line}, column {column}:" in first and words in " ".join(result.stderr.split())
+    assert (
+        result.stdout == "" and f"line {line}, column {column}:" in first and words in " ".join(result.stderr.split())
+    )
     assert caret.strip() == "^" and len(shown) <= 140
     assert shown[len(caret) - 1 :].split()[:1] == sql.splitlines()[line - 1][column - 1 :].split()[:1]
 
@@ -239,7 +251,7 @@ def test_every_value_survives_json_and_is_harmless_in_csv_and_on_a_terminal(ppin
     assert not any(re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", text) for text in shown.values())
     names = ["a", "a_3", "a_2", "=b", "c", "d", "e", "f", "g", "name"]
     values = [2**63 - 1, float("-inf"), 0.1 + 0.2, "00FF", None, -5, "=1+1", "\x9b\u202e\x7f", "\ufffd", ODD_NAME]
-    assert json.loads(shown["json"], parse_constant=pytest.fail) == [dict(zip(names, values))]
+    assert json.loads(shown["json"], parse_constant=pytest.fail) == [dict(zip(names, values, strict=True))]
     header, row = csv.reader(shown["csv"].splitlines(keepends=True))
     assert header[3] == "'=b" and row[:7] == [str(2**63 - 1), "-9e999", str(0.1 + 0.2), "00FF", "", "-5", "'=1+1"]
     assert shown["table"].splitlines()[1].split()[:5] == [str(2**63 - 1), "-Inf", str(0.1 + 0.2), "00FF", "NULL"]

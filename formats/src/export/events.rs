@@ -67,8 +67,9 @@ impl Survey {
     /// Says so if `selection` keeps more PC samples than its own.
     pub fn note_on_samples(&self, selection: &Selection) -> Option<&'static str> {
         let is_selective = selection.phases.len() + selection.tokens.len() + selection.ranges.len() > 0;
-        (is_selective && self.has_shared_samples)
-            .then_some("PC samples are not linked to a launch, so all samples that may belong to the selection are kept")
+        (is_selective && self.has_shared_samples).then_some(
+            "PC samples are not linked to a launch, so all samples that may belong to the selection are kept",
+        )
     }
 
     fn add(&mut self, slice: &Batch) {

@@ -94,7 +94,9 @@ impl Data {
             }
             inputs.push((Input::new(stream, survey, &options.rules), details));
         }
-        if read.has_table("kernels") && inputs.iter().all(|(input, own)| !input.survey.has_gpu_times && own.notes.is_empty()) {
+        if read.has_table("kernels")
+            && inputs.iter().all(|(input, own)| !input.survey.has_gpu_times && own.notes.is_empty())
+        {
             notes.push("the table kernels is empty: no kernel ran in the selection, or tracing was off".into());
         }
         let data = Self { inputs, places, rows_read: AtomicU64::new(0), on_progress };

@@ -208,7 +208,8 @@ fn parquet_says_what_is_missing() {
     let imported = read("trace.json", trace.text()).unwrap();
     let (coverage, streams) = ([vec![imported.events.span().unwrap()]], [imported.into()]);
     let events = formats::export::Events::survey(&streams, &analyze::Options::default().rules).unwrap();
-    formats::export::parquet::write(&events, &coverage, &trace.report(), folder.path()).unwrap();
+    let (sites, rules) = (vec![Default::default()], analyze::Options::default().rules);
+    formats::export::parquet::write(&events, &coverage, &trace.report(), sites, &rules, folder.path()).unwrap();
     let below = |path: std::path::PathBuf| path.read_dir().unwrap().next().unwrap().unwrap().path();
     let file = std::fs::File::open(below(below(below(folder.path().join("missing"))))).unwrap();
     let mut rows = SerializedFileReader::new(file).unwrap().into_iter();

@@ -67,7 +67,8 @@ fn finding((number, finding): (usize, &Finding)) -> String {
     let mut text = format!("{number}. **{title}** (`{id}`)");
     text.extend(kernel.iter().map(|label| format!(" in {}", code(label))));
     text.extend(place.iter().map(|place| format!(" at {}", code(place))));
-    let lines = [("Cost", cost.as_ref()), ("Fact", Some(fact)), ("Inference", Some(inference)), ("Advice", Some(advice))];
+    let lines =
+        [("Cost", cost.as_ref()), ("Fact", Some(fact)), ("Inference", Some(inference)), ("Advice", Some(advice))];
     text.extend(lines.into_iter().filter_map(|(lead, words)| Some(format!("\n   - {lead}: {}", prose(words?)))));
     text + "\n"
 }
@@ -95,7 +96,10 @@ fn left_out(LeftOut { summary, budgets, findings, kernels, unknown, next }: Left
     match words.is_empty() {
         true => String::new(),
         false => {
-            format!("\nLeft out: {}. `pping report` without `--brief` shows more, and `--top N` makes its lists longer.\n", words.join(", "))
+            format!(
+                "\nLeft out: {}. `pping report` without `--brief` shows more, and `--top N` makes its lists longer.\n",
+                words.join(", ")
+            )
         }
     }
 }
