@@ -55,7 +55,7 @@ pub use decimal::Decimal;
 pub use digest::Digest;
 pub use divide::{divide, divide_by_counts};
 pub use findings::{Thresholds, ThresholdsError};
-pub use group::{Grouping, call_tree, group};
+pub use group::{Grouping, KernelPart, ModuleBranch, OperatorBranch, call_tree, group, module_tree, operator_tree};
 pub use host_causes::HostCauses;
 pub use host_profile::{sampled_frames, state_in_words};
 pub use identity::Devices;

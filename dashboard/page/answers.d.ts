@@ -24,9 +24,10 @@ type KernelBasics = "name" | "label" | "class" | "library" | "launches" | "share
 type KernelCosts = "time_ns" | "own_time_ns" | "time_estimated" | "samples" | "samples_estimated";
 type RooflineCounts = "flops" | "flops_range" | "flops_by_precision" | "bytes" | "bytes_range" | "intensity";
 interface KernelRow extends Pick<Kernel, KernelBasics | KernelCosts> {
+  distinction: Maybe<string>;
   dominant_stall: Maybe<{ reason: string; words: string; share: number }>;
   hot_line: Maybe<Pick<Line, "file" | "line" | "text">>;
-  call_site: Maybe<Position & { label: string; sites: number }>;
+  call_site: Maybe<Position & { function: string; label: string; sites: number }>;
   roofline: Maybe<Pick<Roofline, RooflineCounts | "bound" | "achieved">>;
   findings: number;
 }
@@ -35,7 +36,20 @@ interface Overview extends Omit<ProfileReport, "kernels"> {
   kernels: KernelRow[];
   classes: Group[];
   phases: Group[];
+  modules: string[];
+  hang_findings: Finding[];
   stall_words: Record<string, string>;
+}
+
+type KernelPart = Figures & { name: string; class: string; call_site: Maybe<Frame> };
+type OperatorBranch = Group & { parts: KernelPart[] };
+type ModuleBranch = Group & { operators: OperatorBranch[] };
+type PositionRow = Group & { name: Maybe<string> };
+interface Model {
+  modules: ModuleBranch[];
+  operators: OperatorBranch[];
+  positions: PositionRow[];
+  omitted: number;
 }
 
 interface Listed extends Position {
@@ -56,10 +70,15 @@ interface KernelAnswer {
   code: Code[];
 }
 
+interface CallNode extends Figures {
+  kind: string;
+  merged: number;
+  children: CallNode[];
+}
 interface Tree {
   shares_are_of_samples: boolean;
   omitted: number;
-  roots: TreeNode[];
+  roots: CallNode[];
 }
 
 interface Lane {
@@ -179,6 +198,7 @@ interface Answers {
   inputs: Inputs;
   overview: Overview;
   kernel: KernelAnswer;
+  model: Model;
   tree: Tree;
   timeline: Slice;
   diff: Diff;

@@ -57,6 +57,7 @@ export const stallColor = palette({
 export const wallColor = palette({
   compute: BLUE,
   communication: PINK,
+  waiting_for_ranks: RED,
   copies: SAND,
   idle: PALE,
   unknown: SLATE,
@@ -91,6 +92,32 @@ export const causeColor = palette({
   host_stall: SKY,
   own_work: BLUE,
   unexplained: PALE,
+});
+
+/** For the causes of a slow step. Waits of one sort share a colour. */
+export const stepCauseColor = palette({
+  gpu: BLUE,
+  communication: PINK,
+  profiler: YELLOW,
+  python: GREEN,
+  host_code: GREEN,
+  garbage_collection: "#117733",
+  compilation: RED,
+  module_loading: RED,
+  graph_capture: VIOLET,
+  device_allocation: VIOLET,
+  cuda_call: VIOLET,
+  gil: SAND,
+  lock: SAND,
+  io: SKY,
+  sleep: SKY,
+  child_process: SKY,
+  system_call: SKY,
+  page_fault: SKY,
+  waiting_for_core: ORANGE,
+  cpu_throttling: ORANGE,
+  stopped: SLATE,
+  unknown: PALE,
 });
 
 /** Black or white, whichever reads better on a colour. @param {string} color */

@@ -2,7 +2,7 @@
 
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => void)>} Attributes */
 
-const HANDLERS = /** @type {const} */ (["onclick", "oninput", "onchange", "onsubmit"]);
+const HANDLERS = /** @type {const} */ (["onclick", "oninput", "onchange", "onsubmit", "onkeydown"]);
 
 /** @template {HTMLElement | SVGElement} T @param {T} node @param {Attributes} attributes @param {Child} children */
 function fill(node, attributes, children) {

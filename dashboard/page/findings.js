@@ -1,10 +1,23 @@
 // Findings, each with the way to its code.
 
-import { here, to } from "./address.js";
+import { to, viewName } from "./address.js";
 import { html } from "./dom.js";
-import { capitalized, duration, fullPosition, percent, shortPosition, words } from "./format.js";
+import { capitalized, duration, fullPosition, percent, precise, shortPosition, words } from "./format.js";
 import { term } from "./terms.js";
 import { estimate, kernelLink } from "./widgets.js";
+
+/** The findings whose evidence is in the view of the ranks. */
+export const RANK_FINDINGS = ["late_ranks", "straggler", "expert_imbalance", "exposed_communication"];
+
+/** For findings that name neither a kernel nor a line. @type {Record<string, [string, string, Query?]>} */
+const EVIDENCE = {
+  host_bound_steps: ["overview", "Idle time", { at: "wall-time" }],
+  launch_bound: ["overview", "Idle time", { at: "wall-time" }],
+  gpu_idle: ["overview", "Idle time", { at: "wall-time" }],
+  small_batches: ["steps", "Steps"],
+  graph_padding: ["model", "Operators", { by: "operator" }],
+  unfused_kernels: ["model", "Model"],
+};
 
 /** @param {Finding} finding @param {KernelRow | undefined} kernel */
 function lead(finding, kernel) {
@@ -18,8 +31,12 @@ function lead(finding, kernel) {
   const { file, line } = finding;
   // The sampler has many kernels, which the flame graph shows together.
   if (finding.id === "sampler_sorts") return file && button(to("flame", { search: shortPosition(finding) }), finding);
+  if (finding.id === "stuck_step") return button(to("steps"), null, "Evidence");
+  if (RANK_FINDINGS.includes(finding.id)) return viewName() !== "ranks" && button(to("ranks"), null, "Ranks");
   if (finding.kernel === null) {
-    return file && button(to("overview", { at: "wall-time", file, line }), finding);
+    if (file) return button(to("overview", { at: "wall-time", file, line }), finding);
+    const [view, text, values] = EVIDENCE[finding.id] ?? [];
+    return view && button(to(view, values), null, text);
   }
   const name = finding.kernel;
   if (file || finding.pcs.length) {
@@ -32,7 +49,7 @@ function lead(finding, kernel) {
 
 /** @param {Finding} finding */
 function stake({ at_stake_share: share, at_stake_ns: time, at_stake_per_step_ns: perStep, at_stake_of, phase }) {
-  const detail = perStep !== null && phase ? `${duration(perStep)} per ${phase} step` : time !== null && duration(time);
+  const detail = perStep !== null && phase ? `${precise(perStep)} per ${phase} step` : time !== null && duration(time);
   if (share === null && !detail) return html("div.stake");
   return html(
     "div.stake",
@@ -67,18 +84,3 @@ export function findingList(findings, kernels, namesKernels) {
     }),
   );
 }
-
-/**
- * A link that shows all of a list, or only its first few again.
- * @param {string} name
- * @param {number} total
- * @param {number} shown
- * @param {number} usual
- */
-export const moreLink = (name, total, shown, usual) =>
-  total > usual &&
-  html(
-    "a",
-    { href: here({ [name]: shown < total ? "all" : null }) },
-    shown < total ? `Show all ${total}` : "Show fewer",
-  );

@@ -19,6 +19,10 @@ const scaled = (step, units) =>
   });
 
 export const duration = scaled(1000, [" ns", " µs", " ms", " s"]);
+/** Steps differ by parts in a hundred, so their times have the same two decimals as on a terminal. */
+export const precise = orUnknown((time) =>
+  time >= 1e5 && time < 1e9 ? `${(time / 1e6).toFixed(2)} ms` : duration(time),
+);
 export const bytes = scaled(1024, [" B", " KiB", " MiB", " GiB", " TiB"]);
 /** @param {string} unit */
 export const metric = (unit) =>
@@ -28,6 +32,8 @@ export const metric = (unit) =>
   );
 export const count = orUnknown((value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 2 : 0 }));
 export const percent = orUnknown((share) => (share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`));
+
+export const wholePercent = orUnknown((share) => `${(100 * share).toFixed(0)}%`);
 
 /** @param {number} value @param {Spell} spell */
 export const signed = (value, spell) => (value > 0 ? "+" : value < 0 ? "−" : "") + spell(Math.abs(value));
@@ -53,6 +59,9 @@ export const shortPosition = (position) => fileName(fullPosition(position));
 
 /** @param {Position} position */
 export const fullPosition = ({ file, line }) => (file ? file + (line === null ? "" : `:${line}`) : "");
+
+/** Such as `forward, llama.py:92`. @param {Pick<Frame, "function" | "file" | "line">} frame */
+export const frameLabel = (frame) => [frame.function, shortPosition(frame)].filter(Boolean).join(", ");
 
 /** @param {number} pc */
 export const address = (pc) => pc.toString(16).padStart(4, "0");

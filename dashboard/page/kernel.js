@@ -2,15 +2,16 @@
 
 import { parameter, to } from "./address.js";
 import { get } from "./api.js";
+import { callSitesPanel } from "./call-sites.js";
 import { codePanel } from "./code.js";
 import { phaseColor } from "./colors.js";
 import { html } from "./dom.js";
-import { findingList, moreLink } from "./findings.js";
-import { UNKNOWN, bytes, count, counted, duration, fullPosition, metric, percent, words } from "./format.js";
+import { findingList } from "./findings.js";
+import { UNKNOWN, bytes, count, counted, duration, metric, percent, words } from "./format.js";
 import { reasonsOf, warpStates } from "./stalls.js";
 import { table } from "./table.js";
 import { term } from "./terms.js";
-import { classKey, empty, estimate, facts, keyed, legend, note, panel, shareRange, tiles } from "./widgets.js";
+import { classKey, empty, estimate, facts, keyed, leading, legend, note, panel, shareRange, tiles } from "./widgets.js";
 
 const LEADING_ROWS = 8;
 
@@ -19,11 +20,18 @@ export async function kernelView() {
   const { kernel, findings } = answer;
   const reasons = reasonsOf(kernel.stall_families, answer.stall_words);
   const times = kernel.time_ns;
+  const distinction = overview.kernels.find(({ name }) => name === kernel.name)?.distinction;
   return [
     html(
       "div.title",
       {},
-      html("h1", {}, html("a.quiet.faint", { href: to("kernels") }, "Kernels / "), kernel.label),
+      html(
+        "h1",
+        {},
+        html("a.quiet.faint", { href: to("kernels") }, "Kernels / "),
+        kernel.label,
+        distinction && html("span.faint", {}, ` ‹${distinction}›`),
+      ),
       legend([classKey(kernel.class), kernel.library && html("span", {}, kernel.library)]),
       kernel.demangled !== kernel.label && html("code.signature", { tabindex: 0 }, kernel.demangled),
     ),
@@ -41,7 +49,7 @@ export async function kernelView() {
       [
         term("p50", "Median launch"),
         estimate(duration(times?.p50), kernel.time_estimated),
-        times ? `p99 ${duration(times.p99)}, most ${duration(times.max)}` : "not timed",
+        times ? `p99 ${duration(times.p99)}, longest ${duration(times.max)}` : "not timed",
       ],
       [
         term("bound", "Bound by"),
@@ -56,7 +64,7 @@ export async function kernelView() {
     ]),
     findings.length > 0 && panel(term("finding", "Findings"), {}, findingList(findings, overview.kernels, false)),
     codePanel(answer, reasons, overview),
-    callSites(kernel.call_sites),
+    callSitesPanel(kernel.call_sites),
     panel(term("warp states", "Warp states"), { columns: 4 }, warpStates(kernel, reasons, overview)),
     panel(term("roofline", "Roofline"), { columns: 4 }, roofline(kernel)),
     panel(term("occupancy", "Occupancy"), { columns: 4 }, occupancy(kernel.occupancy)),
@@ -64,69 +72,9 @@ export async function kernelView() {
   ];
 }
 
-/** @template Row @param {string} name @param {Row[]} all @returns {[Row[], Child]} */
-function leading(name, all) {
-  const shown = parameter(name) ? all : all.slice(0, LEADING_ROWS);
-  return [shown, moreLink(name, all.length, shown.length, LEADING_ROWS)];
-}
-
-/** @param {Frame} frame */
-const frameText = (frame) => [html("span.function", {}, frame.function), html("code.faint", {}, fullPosition(frame))];
-
-/** @param {CallSite} site */
-function callSite(site) {
-  const { headline, frames, truncated, modules, operators, replayed_from, via_graph, launches, own_time_ns } = site;
-  const within = site.module_path || modules.join(" › ");
-  const fused = site.fused_with.map((other) => other.module_path || other.module_class);
-  const shown = frames.length > 0 ? frames : (replayed_from[0]?.frames ?? []);
-  const telling = headline ?? shown[0];
-  const isTelling = (/** @type {Frame} */ frame) =>
-    frame.function === telling.function && fullPosition(frame) === fullPosition(telling);
-  const replays = replayed_from.flatMap((replay) =>
-    replay.headline ? [html("small", {}, "Replayed from ", frameText(replay.headline))] : [],
-  );
-  return html(
-    "details.site",
-    {},
-    html(
-      "summary",
-      {},
-      html(
-        "span.where",
-        {},
-        telling ? frameText(telling) : via_graph ? "The graph's capture was not recorded" : "No stack was recorded",
-        via_graph && html("span.tag", {}, term("graph")),
-        within !== "" && html("small", {}, within),
-      ),
-      html("span.figure", {}, counted(launches, "launch", "launches")),
-      html("b.figure", {}, estimate(duration(own_time_ns), site.time_estimated)),
-    ),
-    operators.length > 0 && note(`Compiled from ${operators.join(", ")}`),
-    fused.length > 0 && note(`It also does work of ${fused.join(", ")}`),
-    via_graph && frames.length === 0 && note("The graph's capture was not recorded, so this is where it was replayed."),
-    frames.length > 0 && replays,
-    html(
-      "ol.stack",
-      {},
-      shown.map((frame) => html(isTelling(frame) ? "li.telling" : "li", {}, frameText(frame))),
-    ),
-    truncated && note("The stack was deeper than the limit, so its outer frames are missing."),
-  );
-}
-
-/** @param {CallSite[]} all */
-function callSites(all) {
-  const [sites, aside] = leading("sites", all);
-  return panel(
-    term("call site", "Call sites"),
-    { id: "call-sites", aside },
-    all.length ? sites.map(callSite) : empty("Its launches were not recorded, so nothing says where they came from"),
-  );
-}
-
 /** @param {Kernel} kernel */
 function roofline({ roofline: found, roofline_missing }) {
-  if (!found) return empty(`There is none, because ${roofline_missing ?? "nothing was sampled"}`);
+  if (!found) return empty(`There is no roofline, because ${roofline_missing ?? "nothing was sampled"}`);
   const amount = (
     /** @type {Maybe<number>} */ value,
     /** @type {Maybe<Pair>} */ range,
@@ -177,11 +125,16 @@ const about = (row) => (row?.grid_estimated ? "~" : "");
 const shape = (sizes) =>
   sizes?.slice(0, Math.max(1, sizes.findLastIndex((size) => size !== 1) + 1)).join(" × ") ?? UNKNOWN;
 
+/** @param {Variant} variant */
+function sharedMemory({ static_shared_bytes: fixed, dynamic_shared_bytes: dynamic, registers_per_thread: registers }) {
+  // Beside the registers, torch.profiler records one sum of both kinds, which the report holds as the dynamic part.
+  if (dynamic !== null && (fixed !== null || registers !== null)) return bytes((fixed ?? 0) + dynamic);
+  return dynamic ? `at least ${bytes(dynamic)}` : UNKNOWN;
+}
+
 /** @param {Kernel} kernel */
 function variants({ variants: all, phases }) {
-  const [rows, aside] = leading("variants", all);
-  const shared = (/** @type {Variant} */ { static_shared_bytes: fixed, dynamic_shared_bytes: dynamic }) =>
-    fixed === null || dynamic === null ? null : fixed + dynamic;
+  const [rows, aside] = leading("variants", all, LEADING_ROWS);
   return panel(
     term("variant", "Variants"),
     { aside },
@@ -197,7 +150,7 @@ function variants({ variants: all, phases }) {
               cell: (row) => (row.tokens ? [...new Set(row.tokens)].join("–") : UNKNOWN),
             },
             { title: "registers", figure: true, cell: (row) => count(row.registers_per_thread) },
-            { title: "shared memory", figure: true, cell: (row) => bytes(shared(row)) },
+            { title: "shared memory", figure: true, cell: sharedMemory },
             { title: "occupancy", figure: true, cell: (row) => percent(row.occupancy?.theoretical) },
             { title: "waves", figure: true, cell: (row) => about(row.occupancy) + count(row.occupancy?.waves) },
             { title: "launches", figure: true, cell: (row) => count(row.launches) },

@@ -4,28 +4,53 @@ import { parameter, replace, to } from "./address.js";
 import { get } from "./api.js";
 import { classColor } from "./colors.js";
 import { html } from "./dom.js";
-import { UNKNOWN, count, counted, duration, fullPosition, largest, percent, shortPosition } from "./format.js";
-import { NO_KERNELS } from "./overview.js";
+import {
+  UNKNOWN,
+  count,
+  counted,
+  duration,
+  frameLabel,
+  fullPosition,
+  largest,
+  percent,
+  shortPosition,
+} from "./format.js";
 import { reasonsOf, stallBar, whyNoSamples } from "./stalls.js";
 import { sortedTable } from "./table.js";
-import { bar, choice, classKey, empty, estimate, kernelLink, note, panel, searchField } from "./widgets.js";
+import {
+  MARKS,
+  NO_KERNELS,
+  bar,
+  choice,
+  classKey,
+  empty,
+  estimate,
+  isSought,
+  kernelLink,
+  note,
+  panel,
+  placeText,
+  searchField,
+} from "./widgets.js";
 
 /** It gives way to the columns of samples. @type {import("./table.js").Column<KernelRow>} */
 const P99 = { title: "p99", figure: true, order: (row) => row.time_ns?.p99, cell: (row) => duration(row.time_ns?.p99) };
 
-/** @param {KernelRow} kernel */
-function isWanted({ name, label, class: kind, library, call_site, hot_line, dominant_stall }) {
-  const text = [name, label, kind, library, call_site?.label, hot_line?.file, dominant_stall?.words]
-    .join(" ")
-    .toLowerCase();
-  return (
-    (parameter("class") || kind) === kind &&
-    parameter("search")
-      .toLowerCase()
-      .split(" ")
-      .every((word) => text.includes(word))
-  );
-}
+/** The words in a kernel's row. @param {KernelRow} kernel */
+const shownText = ({ label, distinction, class: kind, call_site, hot_line, dominant_stall, roofline }) =>
+  [
+    label,
+    distinction,
+    kind,
+    dominant_stall?.words,
+    roofline?.bound,
+    hot_line && shortPosition(hot_line),
+    call_site && frameLabel(call_site),
+  ].join(" ");
+
+/** What only its tooltips and its own view show. @param {KernelRow} kernel */
+const hiddenText = ({ name, library, call_site, hot_line }) =>
+  [name, library, call_site?.label, call_site?.file, hot_line?.file].join(" ");
 
 /** @param {Overview} overview @returns {import("./table.js").Column<KernelRow>[]} */
 function sampledColumns({ totals, stall_words }) {
@@ -49,8 +74,8 @@ function sampledColumns({ totals, stall_words }) {
       title: "hot line",
       cell: ({ name, hot_line: hot }) =>
         hot
-          ? html(
-              "a.quiet.clipped",
+          ? placeText(
+              "a.quiet.narrow",
               {
                 href: to("kernel", { name, file: hot.file, line: hot.line, at: "code" }),
                 tip: `${fullPosition(hot)}\n${hot.text?.trim() ?? ""}`,
@@ -68,19 +93,26 @@ function callSite({ name, call_site: site }) {
   const tip = [site.label, fullPosition(site), site.sites > 1 ? `The hottest of ${site.sites} call sites.` : ""]
     .filter(Boolean)
     .join("\n");
-  return html("a.quiet.clipped", { href: to("kernel", { name, at: "call-sites" }), tip }, site.label);
+  return placeText("a.quiet", { href: to("kernel", { name, at: "call-sites" }), tip }, frameLabel(site));
 }
 
 export async function kernelsView() {
   const overview = await get("overview");
   const { kernels, classes, totals } = overview;
-  const [rows, most] = [kernels.filter(isWanted), largest(kernels.map((kernel) => kernel.share))];
+  const ofClass = kernels.filter((kernel) => (parameter("class") || kernel.class) === kernel.class);
+  const matching = ofClass.filter((kernel) => isSought(shownText(kernel)));
+  // A name that was pasted from another tool still finds its kernel.
+  const rows = matching.length
+    ? matching
+    : ofClass.filter((kernel) => isSought(`${shownText(kernel)} ${hiddenText(kernel)}`));
+  const most = largest(kernels.map((kernel) => kernel.share));
   const flag = (/** @type {number} */ findings) =>
     findings > 0 && html("span.flag", { tip: counted(findings, "finding") }, findings);
   /** @type {import("./table.js").Column<KernelRow>[]} */
   const columns = [
     {
       title: "kernel",
+      grows: true,
       order: (row) => row.label,
       cell: (row) => html("span.beside", {}, kernelLink(row), flag(row.findings)),
     },
@@ -111,7 +143,7 @@ export async function kernelsView() {
       cell: (row) => estimate(duration(row.time_ns?.p50), row.time_estimated),
     },
     ...(totals.samples ? sampledColumns(overview) : [P99]),
-    { title: "call site", order: (row) => row.call_site?.label, cell: callSite },
+    { title: "call site", grows: true, order: (row) => row.call_site && frameLabel(row.call_site), cell: callSite },
   ];
   const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) =>
     replace({ class: target.value, page: null });
@@ -126,10 +158,14 @@ export async function kernelsView() {
     rows.length < kernels.length
       ? `${count(rows.length)} of ${counted(kernels.length, "kernel")}`
       : counted(rows.length, "kernel"),
-    { aside },
+    { id: "kernels", aside },
+    rows.length > matching.length &&
+      note("No row shows these words. These kernels have them in their full names, modules or paths."),
     rows.length
       ? sortedTable(columns, rows, "share")
       : empty(kernels.length ? "No kernel matches the search" : NO_KERNELS),
+    rows.length > 0 &&
+      note(`${MARKS} ‹Words› tell apart kernels with the same label. A number after a kernel counts its findings.`),
     kernels.length > 0 && !totals.samples && note(`There are no stalls or lines to show. ${whyNoSamples(overview)}.`),
   );
 }

@@ -9,10 +9,13 @@ import { flameView } from "./flame.js";
 import { fileName } from "./format.js";
 import { kernelView } from "./kernel.js";
 import { kernelsView } from "./kernels.js";
+import { modelView } from "./model.js";
 import { overviewView } from "./overview.js";
+import { ranksView } from "./ranks.js";
 import { requestView, requestsView } from "./requests.js";
 import { rooflineView } from "./roofline.js";
 import { selectorBar } from "./selectors.js";
+import { stepsView } from "./steps.js";
 import { timelineView } from "./timeline.js";
 import { watchForTooltips } from "./tooltip.js";
 import { failure } from "./widgets.js";
@@ -25,6 +28,9 @@ const REFRESH_MS = 2000;
  */
 const VIEWS = [
   { name: "overview", title: "Overview", draw: overviewView },
+  { name: "steps", title: "Steps", draw: stepsView },
+  { name: "ranks", title: "Ranks", draw: ranksView },
+  { name: "model", title: "Model", draw: modelView },
   { name: "kernels", title: "Kernels", draw: kernelsView },
   { name: "kernel", title: "Kernel", draw: kernelView, parent: "kernels" },
   { name: "roofline", title: "Roofline", draw: rooflineView },

@@ -1,28 +1,31 @@
-// The first view: what to do, and then where the time went.
+// The first view: where a step's time goes and what to do about it, and then the figures behind that.
 
-import { here, parameter, to, toTimeline } from "./address.js";
+import { here, to, toTimeline } from "./address.js";
 import { get, messageOf } from "./api.js";
+import { budgetPanel, budgetedPhases } from "./budget.js";
 import { columnChart } from "./charts.js";
 import { classColor, phaseColor } from "./colors.js";
 import { devicePanel } from "./devices.js";
 import { html } from "./dom.js";
-import { findingList, moreLink } from "./findings.js";
-import { UNKNOWN, clock, count, counted, duration, largest, percent, sum, words } from "./format.js";
+import { joules } from "./energy.js";
+import { findingList } from "./findings.js";
+import { clock, counted, duration, percent, precise, words } from "./format.js";
+import { hangNotice } from "./hangs.js";
 import { reasonsOf, warpStates } from "./stalls.js";
-import { table } from "./table.js";
+import { slowNotice, stepsSummary } from "./steps.js";
 import { term } from "./terms.js";
 import { wallParts, wallTimePanel } from "./wall-time.js";
 import {
-  bar,
+  NO_KERNELS,
   breakdown,
   classKey,
   empty,
   estimate,
   facts,
   failure,
+  isShareEstimated,
   kernelLink,
-  keyed,
-  legend,
+  leading,
   note,
   panel,
   ranking,
@@ -32,7 +35,6 @@ import {
 const LEADING_FINDINGS = 3;
 const LEADING_KERNELS = 10;
 const SERIES_POINTS = 48;
-export const NO_KERNELS = "No kernel ran in this selection";
 
 export async function overviewView() {
   const [overview, series] = await Promise.all([
@@ -40,22 +42,26 @@ export async function overviewView() {
     get("series", { points: SERIES_POINTS }).catch(messageOf),
   ]);
   const { totals } = overview;
+  const hasBudget = budgetedPhases(overview.steps).length > 0;
   return [
-    headline(overview),
+    hangNotice(overview) ?? slowNotice(overview),
     lossText(overview) &&
       html(
         "p.caution",
         {},
-        term("loss", "Lost:"),
+        term("loss", "Dropped by the profiler:"),
         ` ${lossText(overview)}. `,
         html("a", { href: here({ at: "recording" }) }, "See the notes"),
       ),
+    hasBudget ? budgetPanel(overview) : withoutSteps(overview),
     findings(overview),
-    classes(overview),
-    hottest(overview),
+    headline(overview),
+    wallTimePanel(overview),
+    classes(overview, hasBudget ? 4 : 6),
+    hasBudget && panel("Hottest kernels", { columns: 4, aside: allKernelsLink() }, hottest(overview)),
     panel(
       term("warp states", "Warp states"),
-      { columns: 4 },
+      { columns: hasBudget ? 4 : 6 },
       warpStates(totals, reasonsOf(totals.stall_families, overview.stall_words), overview),
     ),
     panel(
@@ -63,15 +69,14 @@ export async function overviewView() {
       { columns: 6 },
       typeof series === "string" ? failure(series) : overTime(overview, series.points),
     ),
-    steps(overview),
-    wallTimePanel(overview),
+    stepsSummary(overview),
     devicePanel(overview.devices, typeof series === "string" ? [] : series.points),
     recording(overview),
   ];
 }
 
 /** @param {Overview} overview */
-function headline({ totals, timeline, steps, window: { events }, origin }) {
+function headline({ totals, timeline, steps, energy, window: { events }, origin }) {
   const commonest = steps?.phases.toSorted((one, other) => other.count - one.count)[0];
   const idle = timeline?.wall_ns ? timeline.idle_ns / timeline.wall_ns : null;
   const unknown = timeline && timeline.unknown_ns / timeline.wall_ns;
@@ -93,42 +98,85 @@ function headline({ totals, timeline, steps, window: { events }, origin }) {
     ],
     [
       term("step", "Median step"),
-      duration(commonest?.wall_ns.p50),
-      commonest ? `${commonest.phase}, p99 ${duration(commonest.wall_ns.p99)}` : "no steps were marked",
+      precise(commonest?.wall_ns.p50),
+      commonest ? `${commonest.phase}, p99 ${precise(commonest.wall_ns.p99)}` : "no steps were marked",
     ],
     [
       term("stalled", "Warps stalled"),
       percent(totals.warp_states?.stalled),
       totals.samples ? `of ${counted(totals.samples, "sample")}` : "no PC samples",
     ],
+    ...(energy ? [energyTile(energy)] : []),
   ]);
 }
 
-/** @param {Overview} overview */
-function findings({ findings: all, findings_explain: explained, kernels }) {
-  const shown = parameter("findings") ? all : all.slice(0, LEADING_FINDINGS);
+/** @param {EnergyUse} energy @returns {[Child, Child, Child]} */
+const energyTile = ({ joules: all, joules_per_token: each, gpus }) => [
+  term("energy", "Energy"),
+  joules(all),
+  html(
+    "a",
+    { href: to("steps", { at: "energy" }) },
+    each === null ? `on ${counted(gpus, "GPU")}` : `${joules(each)} per token`,
+  ),
+];
+
+const allKernelsLink = () => html("a", { href: to("kernels") }, "All kernels");
+
+/** Takes the place of the step budget. @param {Overview} overview */
+function withoutSteps(overview) {
+  const { timeline, steps } = overview;
   return panel(
-    term("finding", "Findings"),
-    { aside: moreLink("findings", all.length, shown.length, LEADING_FINDINGS) },
-    all.length
-      ? findingList(shown, kernels, true)
-      : empty(kernels.length ? "Nothing passed a threshold. pping thresholds lists them" : NO_KERNELS),
-    explained && note(`The findings explain up to ~${percent(explained.share)} of ${words(explained.of)}.`),
+    "Hottest kernels",
+    { columns: 7, id: "budget", aside: allKernelsLink() },
+    hottest(overview),
+    timeline && [
+      html(
+        "h3",
+        {},
+        html("a", { href: here({ at: "wall-time" }) }, "What the GPU did"),
+        ` in ${duration(timeline.wall_ns)} of wall time`,
+      ),
+      breakdown(wallParts(timeline)),
+    ],
+    note(
+      steps
+        ? "There is no step budget, because this selection has no timed step."
+        : "There is no step budget, because no steps were marked. The vLLM and SGLang plugins mark them, and so does pping_cupti.step.",
+    ),
   );
 }
 
 /** @param {Overview} overview */
-function classes({ classes: groups, totals }) {
-  const row = (/** @type {Figures} */ { label, share, own_time_ns, estimated, time_estimated }) => ({
-    name: html("a.quiet", { href: to("kernels", { class: label }) }, classKey(label)),
-    value: share ?? 0,
-    color: classColor(label),
-    estimated: estimated || time_estimated,
-    figures: [percent(share), duration(own_time_ns)].map((figure) => estimate(figure, estimated || time_estimated)),
+function findings({ findings: all, findings_explain: explained, kernels }) {
+  const [shown, aside] = leading("findings", all, LEADING_FINDINGS);
+  return panel(
+    term("finding", "Findings"),
+    { columns: 5, id: "findings", aside },
+    all.length
+      ? findingList(shown, kernels, true)
+      : empty(
+          kernels.length ? "There are no findings. The command pping thresholds lists what is checked" : NO_KERNELS,
+        ),
+    explained && note(`The findings explain up to ~${percent(explained.share)} of ${words(explained.of)}.`),
+  );
+}
+
+/** @param {Overview} overview @param {number} columns */
+function classes({ classes: groups, totals }, columns) {
+  const row = (/** @type {Group} */ group) => ({
+    name: html("a.quiet", { href: to("kernels", { class: group.label }) }, classKey(group.label)),
+    value: group.share ?? 0,
+    color: classColor(group.label),
+    estimated: isShareEstimated(group, totals),
+    figures: [
+      estimate(percent(group.share), isShareEstimated(group, totals)),
+      estimate(duration(group.own_time_ns), group.time_estimated),
+    ],
   });
   return panel(
-    [totals.shares_are_of_samples ? "Samples by " : "Time by ", term("class")],
-    { columns: 4 },
+    [totals.shares_are_of_samples ? "Samples by " : "Kernel time by ", term("class")],
+    { columns },
     groups.length ? ranking(groups.map(row)) : empty(NO_KERNELS),
   );
 }
@@ -141,15 +189,11 @@ function hottest({ kernels }) {
     color: classColor(kernel.class),
     figures: [estimate(percent(kernel.share), kernel.time_estimated)],
   });
-  return panel(
-    "Hottest kernels",
-    { columns: 4, aside: html("a", { href: to("kernels") }, "All kernels") },
-    kernels.length ? ranking(kernels.slice(0, LEADING_KERNELS).map(row)) : empty(NO_KERNELS),
-  );
+  return kernels.length ? ranking(kernels.slice(0, LEADING_KERNELS).map(row)) : empty(NO_KERNELS);
 }
 
 /** @param {Overview} overview @param {SeriesPoint[]} points */
-function overTime({ classes: groups, phases, origin }, points) {
+function overTime({ classes: groups, phases, totals, origin }, points) {
   const timed = points.filter((point) => point.time_by_class && point.to_ns > point.from_ns);
   if (!timed.length) return empty("No kernel was timed in this selection");
   // The intervals of a long capture differ in length, so each is scaled to the usual one.
@@ -161,11 +205,11 @@ function overTime({ classes: groups, phases, origin }, points) {
     const tip = [`${clock(origin, from)}, for ${duration(end - from)}`, ...lines].join("\n");
     return { from, to: end, parts, tip, href: toTimeline(from, end - from) };
   });
-  const byPhase = phases.map(({ label, share, estimated }) => ({
-    name: label,
-    value: share ?? 0,
-    color: phaseColor(label),
-    estimated,
+  const byPhase = phases.map((group) => ({
+    name: group.label,
+    value: group.share ?? 0,
+    color: phaseColor(group.label),
+    estimated: isShareEstimated(group, totals),
   }));
   const marks = [clock(origin, stacks[0].from), `+${duration(stacks[stacks.length - 1].to - stacks[0].from)}`];
   return [
@@ -173,65 +217,6 @@ function overTime({ classes: groups, phases, origin }, points) {
     note(`What was launched in each ${duration(usual)}, by class.`),
     phases.length > 0 && [html("h3", {}, "By ", term("phase")), breakdown(byPhase)],
   ];
-}
-
-/** @param {Step} step */
-const stepName = ({ number, rank }) => `step ${number}${rank === null ? "" : ` of rank ${rank}`}`;
-
-/** @param {Step} step */
-function slowStep(step) {
-  const usual = step.usual_wall_ns === null ? "" : `, usually ${duration(step.usual_wall_ns)}`;
-  const cause = step.causes?.find(({ kind }) => kind !== "unknown");
-  const why = cause ? `; ${cause.name}, ${cause.estimated ? "about " : ""}${duration(cause.time_ns)}` : "";
-  return `${stepName(step)}: ${duration(step.wall_ns)}${usual}${why}`;
-}
-
-/** @param {Overview} overview */
-function steps({ steps: all }) {
-  const title = term("step", "Steps");
-  if (!all?.phases.length) {
-    return panel(
-      title,
-      { columns: 6 },
-      empty("No step is marked in this selection. The vLLM and SGLang plugins mark them"),
-    );
-  }
-  const latest = all.each.filter((step) => step.rank === all.each[0].rank);
-  const stacks = latest.map((step, index) => ({
-    from: index,
-    to: index + 1,
-    parts: [{ value: step.wall_ns, color: phaseColor(step.phase) }],
-    tip: `${stepName(step)}\n${step.phase}, ${duration(step.wall_ns)}`,
-    href: toTimeline(step.from_ns, step.wall_ns),
-  }));
-  const slow = all.slow
-    .slice(0, 3)
-    .map((step) => html("a", { href: toTimeline(step.from_ns, step.wall_ns) }, slowStep(step)));
-  const longest = largest(
-    all.phases.map(({ per_step }) => per_step && sum(wallParts(per_step).map((part) => part.value))),
-  );
-  return panel(
-    title,
-    { columns: 6, aside: counted(all.count, "step") },
-    stacks.length > 0 &&
-      columnChart(
-        "Wall time of the latest steps",
-        stacks,
-        duration,
-        [latest[0], latest[latest.length - 1]].map(stepName),
-      ),
-    table(
-      [
-        { title: "phase", cell: (row) => keyed(phaseColor(row.phase), estimate(row.phase, row.inferred)) },
-        { title: "steps", figure: true, cell: (row) => count(row.count) },
-        { title: "p50", figure: true, cell: (row) => duration(row.wall_ns.p50) },
-        { title: "p99", figure: true, cell: (row) => duration(row.wall_ns.p99) },
-        { title: "wall time", cell: (row) => (row.per_step ? bar(wallParts(row.per_step), longest) : UNKNOWN) },
-      ],
-      all.phases,
-    ),
-    slow.length > 0 && legend(["Slow:", slow]),
-  );
 }
 
 /** @param {Overview} overview */
@@ -261,7 +246,7 @@ function recording(overview) {
     { columns: 6, id: "recording" },
     facts(
       [
-        [term("loss", "Lost"), lossText(overview) || "nothing"],
+        [term("loss", "Dropped"), lossText(overview) || "No records were dropped."],
         [
           "Profiler's cost",
           overview.overhead.share === null

@@ -5,11 +5,21 @@ import { get } from "./api.js";
 import { classColor, phaseColor } from "./colors.js";
 import { html, svg } from "./dom.js";
 import { UNKNOWN, count, counted, metric, percent, words } from "./format.js";
-import { NO_KERNELS } from "./overview.js";
 import { whyNoSamples } from "./stalls.js";
 import { sortedTable, table } from "./table.js";
 import { term } from "./terms.js";
-import { classKey, empty, estimate, kernelLink, keyed, legend, note, panel, shareRange } from "./widgets.js";
+import {
+  NO_KERNELS,
+  classKey,
+  empty,
+  estimate,
+  kernelLink,
+  keyed,
+  legend,
+  note,
+  panel,
+  shareRange,
+} from "./widgets.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [1300, 480, 96, 16, 16, 46];
 const MOST_LABELS = 12;

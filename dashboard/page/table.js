@@ -11,6 +11,7 @@ import { explained, meaning } from "./terms.js";
  * @property {string} title Explained if it is a term.
  * @property {(row: Row) => Child} cell
  * @property {boolean} [figure] Aligned to the right, and sorted from the largest.
+ * @property {boolean} [grows] Takes the width that the other columns leave, and is cut to it.
  * @property {string} [key] Its name in the address; else the title.
  * @property {(row: Row) => number | string | null | undefined} [order] Makes it sortable.
  */
@@ -28,10 +29,13 @@ export function table(columns, rows, head = plainHead) {
     html(
       "tr",
       {},
-      columns.map((column) => html(column.figure ? "td.figure" : "td", {}, column.cell(row))),
+      columns.map((column) =>
+        html(column.figure ? "td.figure" : column.grows ? "td.grows" : "td", {}, column.cell(row)),
+      ),
     );
   const parts = [html("thead", {}, html("tr", {}, columns.map(head))), html("tbody", {}, rows.map(line))];
-  return html("div.scrolls", {}, html("table.rows", {}, parts));
+  const growing = columns.filter((column) => column.grows).length;
+  return html("div.scrolls", {}, html("table.rows", { style: growing > 1 && `--growing: ${growing}` }, parts));
 }
 
 /** @param {{title: string, figure?: boolean}} column */

@@ -1,11 +1,11 @@
 // Where the wall time went, and what the host did while the GPU was idle.
 
-import { numberParameter, parameter, toTimeline } from "./address.js";
+import { numberParameter, parameter, to, toTimeline } from "./address.js";
 import { wallColor } from "./colors.js";
 import { html } from "./dom.js";
 import { duration, fullPosition, ownerName, percent, words } from "./format.js";
 import { explained, meaning, term } from "./terms.js";
-import { bar, breakdown, empty, facts, note, panel, ranking } from "./widgets.js";
+import { breakdown, empty, keyed, legend, note, panel, placeText, ranking, switcher } from "./widgets.js";
 
 const MOST_ROWS = 6;
 
@@ -21,22 +21,34 @@ const CAUSES = {
 /** @param {string} cause */
 const causeName = (cause) => CAUSES[cause] ?? words(cause);
 
-/** @param {Omit<StepTimes, "kernel_ns"> & {unknown_ns?: number}} time */
-export function wallParts({ compute_ns, communication_ns, copies_ns, unknown_ns = 0, profiler_ns, idle_ns }) {
-  const times = {
-    compute: compute_ns,
-    communication: communication_ns,
-    copies: copies_ns,
-    unknown: unknown_ns,
-    ...(profiler_ns ? { profiler: profiler_ns } : {}),
-    idle: idle_ns,
-  };
-  return Object.entries(times).map(([name, value]) => ({ name, value, color: wallColor(name) }));
+/** @param {Omit<StepTimes, "kernel_ns"> & {unknown_ns?: number, waiting_for_ranks_ns?: number}} time */
+export function wallParts(time) {
+  const waiting = time.waiting_for_ranks_ns ?? 0;
+  const part = (/** @type {string} */ name, /** @type {number} */ value, kind = name) => ({
+    name,
+    value,
+    color: wallColor(kind),
+  });
+  return [
+    part("compute", time.compute_ns),
+    part(waiting ? "communication without waiting" : "communication", time.communication_ns - waiting, "communication"),
+    part("waiting for a late rank", waiting, "waiting_for_ranks"),
+    part("copies", time.copies_ns),
+    part("unknown", time.unknown_ns ?? 0),
+    part("profiler", time.profiler_ns),
+    part("idle", time.idle_ns),
+  ];
+}
+
+/** The legend of bars that have these parts. @param {import("./widgets.js").Part[]} parts */
+export function wallKeys(parts) {
+  const byColor = new Map(parts.filter(({ value }) => value > 0).map(({ color, name }) => [color, name]));
+  return legend([...byColor].map(([color, name]) => keyed(color, name)));
 }
 
 /** @param {Place} place */
 const placeName = (place) =>
-  html("span.clipped", { tip: [place.name, fullPosition(place)].join("\n").trim() }, place.name);
+  placeText("span", { tip: [place.name, fullPosition(place)].join("\n").trim() }, place.name);
 
 /** The line that a finding led to, whole, with what is known of it. @param {Timeline["idle"]} idle */
 function chosenPlace({ host_code, synchronizations }) {
@@ -63,7 +75,9 @@ function collectives(time) {
   ]).filter(([part]) => part > 0);
   return note(
     `Time in collectives: ${parts.map(([part, text]) => `${duration(part)} ${text}`).join(", ") || "none"}.`,
-    time.start_wait_ns > 0 && ` One wait of ${duration(time.start_wait_ns)} at the start is set apart.`,
+    time.start_wait_ns > 0 && ` One wait of ${duration(time.start_wait_ns)} at the start is left out.`,
+    " ",
+    html("a", { href: to("ranks") }, "Compare the ranks"),
   );
 }
 
@@ -77,12 +91,15 @@ export function wallTimePanel({ timeline }) {
       empty("This needs timed single events, and the selection has none: tracing was off, or they have expired"),
     );
   }
-  const { wall_ns, idle, devices, longest_gaps, coverage } = timeline;
-  const row = (/** @type {Child} */ name, /** @type {number} */ value) => ({
+  const { wall_ns, phases, longest_gaps, coverage } = timeline;
+  const phase = phases.find((each) => each.phase === parameter("idle"));
+  const idle = phase ?? timeline.idle;
+  const scope = phase ? ` in ${phase} steps` : "";
+  const row = (/** @type {Child} */ name, /** @type {number} */ value, whole = (phase ?? timeline).wall_ns) => ({
     name,
     value,
     color: wallColor("idle"),
-    figures: [duration(value), percent(value / wall_ns)],
+    figures: [duration(value), percent(value / whole)],
   });
   const list = (
     /** @type {string} */ heading,
@@ -104,25 +121,30 @@ export function wallTimePanel({ timeline }) {
   return panel(
     title,
     { id: "wall-time", aside: duration(wall_ns) },
-    chosenPlace(idle),
+    chosenPlace(timeline.idle),
     breakdown(wallParts(timeline)),
-    devices.length > 1 && facts(devices.map((device) => [ownerName(device), bar(wallParts(device))])),
     collectives(timeline.collective_time),
+    phases.length > 0 &&
+      switcher("Phase of the idle time", "idle", phase?.phase ?? "", [
+        ["", "all time"],
+        ...phases.map((each) => /** @type {[string, Child]} */ ([each.phase, `${each.phase} steps`])),
+      ]),
     html(
       "div.thirds",
       {},
-      list("Why the GPU was idle", causes, "No time is known to have been idle"),
+      list(`Why the GPU was idle${scope}`, causes, "No time is known to have been idle"),
       list(
-        "What the host ran meanwhile",
+        `What the host ran meanwhile${scope}`,
         idle.host_code.map((place) => row(placeName(place), place.time_ns)),
         "No host code was recorded while the GPU waited",
       ),
       list(
         "Longest gaps",
-        longest_gaps.map((gap) => row(gapLink(gap), gap.duration_ns)),
+        longest_gaps.map((gap) => row(gapLink(gap), gap.duration_ns, wall_ns)),
         "No gap is known",
       ),
     ),
+    note(`Times are added up over the GPUs, and shares are of their wall time${scope}.`),
     coverage < 0.995 && note(`From the latest events, which hold ${percent(coverage)} of the window's kernel time.`),
     timeline.python_tracing && note("Python calls were traced, which slows the host: idle time is an upper bound."),
   );

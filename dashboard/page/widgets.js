@@ -1,6 +1,6 @@
 // The parts that views are made of.
 
-import { parameter, replace, to } from "./address.js";
+import { here, parameter, replace, to } from "./address.js";
 import { classColor } from "./colors.js";
 import { html } from "./dom.js";
 import { UNKNOWN, percent, sentence, sum } from "./format.js";
@@ -16,6 +16,8 @@ export function panel(title, { columns = 12, id, aside }, ...children) {
   const heading = html("div.heading", {}, html("h2", {}, title), html("div.aside", {}, aside));
   return html(`section.panel.columns-${columns}`, { id }, heading, children);
 }
+
+export const NO_KERNELS = "No kernel ran in this selection";
 
 /** Says why there is nothing to show. @param {string} why */
 export const empty = (why) => html("p.empty", {}, sentence(why));
@@ -64,9 +66,80 @@ export const classKey = (name) => keyed(classColor(name), name);
 /** @param {Child[]} keys */
 export const legend = (keys) => html("div.legend", {}, keys);
 
-/** @param {{name: string, label: string}} kernel @param {Query} [values] */
-export const kernelLink = ({ name, label }, values) =>
-  html("a.clipped", { href: to("kernel", { name, ...values }), tip: label.length > 22 && label }, label);
+/** @param {{name: string, label: string, distinction?: Maybe<string>}} kernel @param {Query} [values] */
+export function kernelLink({ name, label, distinction }, values) {
+  const href = to("kernel", { name, ...values });
+  if (!distinction) return html("a.clipped", { href, tip: label.length > 22 && label }, label);
+  const tip = `${label}\nOther kernels have the same label. The full name of this one is ${name.slice(0, 600)}`;
+  return html(
+    "a.parted",
+    { href, tip },
+    html("span.head", {}, label),
+    html("span.distinction", {}, ` ‹${distinction}›`),
+  );
+}
+
+/**
+ * Text that may be cut to fit, but never in a line number: `llama.py:2905` must not read as line 290.
+ * @param {string} tag @param {import("./dom.js").Attributes} attributes @param {string} text
+ */
+export function placeText(tag, attributes, text) {
+  const [, head, file, line, rest] = /^(.*?)([^\s(]+)(:\d+\)?)(.*)$/s.exec(text.slice(0, 400)) ?? [];
+  if (!line) return html(`${tag}.clipped`, { tip: text, ...attributes }, text);
+  const pieces = Object.entries({ head, stem: file, tail: line, rest }).filter(([, piece]) => piece);
+  return html(
+    `${tag}.parted`,
+    { tip: text, ...attributes },
+    pieces.map(([role, piece]) => html(`span.${role}`, {}, piece)),
+  );
+}
+
+/**
+ * Links of which one is chosen. They set `name` in the address.
+ * @param {string} label @param {string} name @param {string} chosen
+ * @param {[string, Child][]} options Values and their words.
+ * @param {Query} [cleared] What else a choice resets.
+ */
+export const switcher = (label, name, chosen, options, cleared) =>
+  html(
+    "div.switcher",
+    { role: "group", "aria-label": label },
+    options.map(([value, text]) =>
+      html("a", { href: here({ ...cleared, [name]: value }), "aria-current": value === chosen && "true" }, text),
+    ),
+  );
+
+/**
+ * The first rows of a list, and a link that shows all or only those again. It is `name` in the address.
+ * @template Row @param {string} name @param {Row[]} all @param {number} usual @returns {[Row[], Child]}
+ */
+export function leading(name, all, usual) {
+  if (all.length <= usual) return [all, null];
+  const isAll = parameter(name) === "all";
+  const link = html(
+    "a",
+    { href: here({ [name]: isAll ? null : "all" }) },
+    isAll ? "Show fewer" : `Show all ${all.length}`,
+  );
+  return [isAll ? all : all.slice(0, usual), link];
+}
+
+/** Whether `text` has every word of the search, in any case. @param {string} text */
+export const isSought = (text) =>
+  parameter("search")
+    .toLowerCase()
+    .split(" ")
+    .every((word) => text.toLowerCase().includes(word));
+
+/** The legend of the marks that figures can have. */
+export const MARKS = "~ and hatched bars mark estimates. – means not known.";
+
+/**
+ * Where kernels were timed, a share is exact even if the samples beside it were divided by an estimate.
+ * @param {Pick<Figures, "estimated" | "time_estimated">} figures @param {Totals} totals
+ */
+export const isShareEstimated = (figures, totals) =>
+  totals.shares_are_of_samples ? figures.estimated : figures.time_estimated;
 
 /** @typedef {{name: string, value: number, color: string, estimated?: boolean, tip?: string}} Part */
 
@@ -80,11 +153,18 @@ export function bar(parts, whole = sum(parts.map((part) => part.value))) {
   return html("span.bar", {}, parts.filter((part) => part.value > 0).map(piece));
 }
 
-/** A bar, and under it each part's name and share. @param {Part[]} parts */
-export function breakdown(parts) {
+/**
+ * A bar, and under it each part's name and share.
+ * @param {Part[]} parts @param {import("./format.js").Spell} [spell] Adds each part's value.
+ */
+export function breakdown(parts, spell) {
   const whole = sum(parts.map((part) => part.value));
   const key = (/** @type {Part} */ { name, value, color, estimated, tip }) =>
-    keyed(color, [explained(name, tip ?? meaning(name)), html("b", {}, estimate(percent(value / whole), !!estimated))]);
+    keyed(color, [
+      explained(name, tip ?? meaning(name)),
+      spell && spell(value),
+      html("b", {}, estimate(percent(value / whole), !!estimated)),
+    ]);
   return html("div.breakdown", {}, bar(parts), legend(parts.filter((part) => part.value > 0).map(key)));
 }
 

@@ -18,7 +18,7 @@ use crate::{ApiError, lock, routes};
 /// A page's own, both sides of a diff, and one more.
 const CACHED_REPORTS: usize = 4;
 const CACHED_SERIES: usize = 4;
-const ROUTES: &str = "inputs, report, overview, kernel, tree, timeline, series, diff, requests and request";
+const ROUTES: &str = "inputs, report, overview, kernel, model, tree, timeline, series, diff, requests and request";
 
 pub struct Api {
     pub(crate) names: Vec<String>,
@@ -63,6 +63,7 @@ impl Api {
             "report" => routes::report::answer(self, parameters.parse()?),
             "overview" => routes::overview::answer(self, parameters.parse()?),
             "kernel" => routes::kernel::answer(self, parameters.parse()?),
+            "model" => routes::model::answer(self, parameters.parse()?),
             "tree" => routes::tree::answer(self, parameters.parse()?),
             "series" => routes::series::answer(self, parameters.parse()?),
             "diff" => routes::diff::answer(self, &parameters),

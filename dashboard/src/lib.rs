@@ -9,6 +9,8 @@
 mod api;
 mod cache;
 mod error;
+mod layers;
+mod namesakes;
 mod origin;
 pub mod page;
 mod parameters;

@@ -42,7 +42,7 @@ pub fn of_part(launches: u64, time_ns: Option<u64>, sampled: &SampleShare) -> Fi
 }
 
 impl Figures {
-    pub(super) fn add(&mut self, other: &Self, totals: &Totals) {
+    pub fn add(&mut self, other: &Self, totals: &Totals) {
         let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
         (self.launches, self.time_ns, self.samples) =
             (sum(self.launches, other.launches), sum(self.time_ns, other.time_ns), sum(self.samples, other.samples));
@@ -52,7 +52,8 @@ impl Figures {
         self.share = totals.share_of(self.own_time_ns, self.samples);
     }
 
-    pub(super) fn rank(&self) -> impl Ord + use<> {
+    /// Sorts the hottest first.
+    pub fn rank(&self) -> impl Ord + use<> {
         std::cmp::Reverse((self.own_time_ns, self.samples, self.launches))
     }
 }

@@ -1,14 +1,18 @@
 //! Other cuts through a report's kernels: by class, module, operator, call site, line, shape, phase or tokens.
 
 mod figures;
+mod modules;
 mod operators;
 mod tree;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
 use self::figures::{by_samples, of_kernel, of_part};
+pub(crate) use self::modules::ModuleRows;
+pub use self::modules::{ModuleBranch, module_tree};
+pub use self::operators::{KernelPart, OperatorBranch, operator_tree};
 pub use self::tree::call_tree;
 use crate::call_site_contexts::CallSiteContexts;
 use crate::report::*;
@@ -54,15 +58,14 @@ struct Piece<'a> {
 pub fn group(report: &Report, grouping: Grouping) -> Vec<Group> {
     match grouping {
         Grouping::Position => return report.positions.clone(),
-        Grouping::Operator => return operators::groups(report),
+        Grouping::Operator => return operator_tree(report).into_iter().map(|branch| branch.group).collect(),
         _ => {}
     }
     let mut groups = BTreeMap::<(String, String), (Group, HashSet<&str>)>::new();
     let contexts = CallSiteContexts::among(report.kernels.iter().flat_map(|kernel| &kernel.call_sites));
-    let sites = report.kernels.iter().flat_map(|kernel| &kernel.call_sites);
-    let models: BTreeSet<_> = sites.filter_map(|site| site.owner.model_class.as_ref()).collect();
+    let modules = ModuleRows::among(&report.kernels);
     for kernel in &report.kernels {
-        for piece in pieces(kernel, grouping, &contexts, models.len() > 1) {
+        for piece in pieces(kernel, grouping, &contexts, &modules) {
             let (group, listed_kernels) = groups.entry((piece.label.clone(), piece.identity)).or_insert_with(|| {
                 let (label, detail) = (piece.label, piece.detail);
                 let group = Group { label, detail, ..Group::default() };
@@ -86,7 +89,7 @@ fn pieces<'a>(
     kernel: &'a Kernel,
     grouping: Grouping,
     contexts: &CallSiteContexts,
-    has_several_models: bool,
+    modules: &ModuleRows,
 ) -> Vec<Piece<'a>> {
     let whole = |label: &str| Piece {
         identity: String::new(),
@@ -97,8 +100,8 @@ fn pieces<'a>(
     };
     match grouping {
         Grouping::Class | Grouping::Operator => vec![whole(&kernel.class)],
-        Grouping::Module if kernel.call_sites.is_empty() => vec![whole("(no stack)")],
-        Grouping::Module => kernel.call_sites.iter().map(|site| module_piece(site, has_several_models)).collect(),
+        Grouping::Module if kernel.call_sites.is_empty() => vec![whole(&ModuleRow::default().label)],
+        Grouping::Module => kernel.call_sites.iter().map(|site| module_piece(site, modules)).collect(),
         Grouping::CallSite if kernel.call_sites.is_empty() => vec![whole("(no stack)")],
         Grouping::CallSite => kernel.call_sites.iter().map(|site| call_site_piece(site, contexts)).collect(),
         Grouping::Phase if kernel.phases.is_empty() => vec![whole("(no steps)")],
@@ -154,18 +157,11 @@ fn call_site_piece<'a>(site: &'a CallSite, contexts: &CallSiteContexts) -> Piece
     }
 }
 
-fn module_piece(site: &CallSite, has_several_models: bool) -> Piece<'_> {
-    let ModuleName { module_path, module_class, model_class } = &site.owner;
-    let model = model_class.as_ref().filter(|_| has_several_models).map(|model| format!(" of {model}"));
-    let detail = module_path.as_ref().and(module_class.clone()).map(|class| class + &model.unwrap_or_default());
-    let unknown = match (site.frames.is_empty(), site.via_graph) {
-        (false, _) => "(outside any module)",
-        (true, true) => "(graph whose capture was not recorded)",
-        (true, false) => "(no stack)",
-    };
+fn module_piece<'a>(site: &'a CallSite, modules: &ModuleRows) -> Piece<'a> {
+    let ModuleRow { label, detail } = modules.of(site);
     Piece {
         identity: detail.clone().unwrap_or_default(),
-        label: site.module_label().unwrap_or(unknown.into()),
+        label,
         detail,
         figures: of_part(site.launches, site.time_ns, &site.sampled),
         stalls: site.sampled.stalls.as_ref(),

@@ -3,12 +3,39 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use super::figures::of_kernel;
 use crate::operators::{OperatorCalls, Work, is_plain_product};
 use crate::report::*;
 
 /// FLOPs from samples and from shapes disagree if one is this many times the other.
 const DISAGREEMENT_FACTOR: f64 = 1.5;
+
+/// A row of `--by operator`, with the part of each kernel in it.
+#[derive(Serialize)]
+pub struct OperatorBranch {
+    #[serde(flatten)]
+    pub group: Group,
+    /// Hottest first.
+    pub parts: Vec<KernelPart>,
+}
+
+/// The launches of one kernel for one operator.
+#[derive(Serialize)]
+pub struct KernelPart {
+    /// A `name` in the report's `kernels`.
+    pub name: String,
+    pub label: String,
+    pub class: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The host code that launched the most of that time.
+    pub call_site: Option<Frame>,
+}
+
+/// A kernel's place in the report, and some of its launches. `None` stands for all, if they were not split.
+type Launches<'a> = (usize, Option<&'a KernelOperator>);
 
 #[derive(Default)]
 struct Row<'a> {
@@ -17,41 +44,64 @@ struct Row<'a> {
     timed_launches: u64,
     modules: BTreeMap<&'a str, u64>,
     /// By their places in the report.
-    kernels: BTreeMap<usize, Option<u64>>,
+    kernels: BTreeMap<usize, KernelTally<'a>>,
 }
 
-pub fn groups(report: &Report) -> Vec<Group> {
+#[derive(Default)]
+struct KernelTally<'a> {
+    figures: Figures,
+    hottest: Option<&'a KernelOperator>,
+}
+
+pub fn operator_tree(report: &Report) -> Vec<OperatorBranch> {
+    branches(report, parts(report))
+}
+
+pub(super) fn parts(report: &Report) -> impl Iterator<Item = Launches<'_>> {
+    report.kernels.iter().enumerate().flat_map(|(place, kernel)| {
+        let whole = kernel.operators.is_empty().then_some(None);
+        kernel.operators.iter().map(Some).chain(whole).map(move |part| (place, part))
+    })
+}
+
+pub(super) fn branches<'a>(report: &'a Report, parts: impl Iterator<Item = Launches<'a>>) -> Vec<OperatorBranch> {
     let mut rows = BTreeMap::<_, Row>::new();
-    for (place, kernel) in report.kernels.iter().enumerate() {
+    for (place, part) in parts {
+        let kernel = &report.kernels[place];
         let unknown = |via_graph: bool| (None, Some((via_graph, kernel.class.as_str())));
-        if kernel.operators.is_empty() {
+        let Some(part) = part else {
             let row = rows.entry(unknown(false)).or_default();
             row.figures.add(&of_kernel(kernel), &report.totals);
-            row.kernels.insert(place, kernel.own_time_ns);
+            row.kernels.entry(place).or_default().figures.add(&of_kernel(kernel), &report.totals);
+            continue;
+        };
+        let key = part.calls.as_ref().map_or(unknown(part.via_graph), |calls| (Some(calls.identity()), None));
+        let row = rows.entry(key).or_default();
+        row.calls = part.calls.as_ref().map(|own| row.calls.take().map_or_else(|| own.clone(), |sum| sum.plus(own)));
+        row.figures.add(&part.figures, &report.totals);
+        row.timed_launches = row.timed_launches.saturating_add(part.timed_launches);
+        for (module, time) in &part.modules {
+            let sum = row.modules.entry(module).or_default();
+            *sum = sum.saturating_add(*time);
         }
-        for part in &kernel.operators {
-            let key = part.calls.as_ref().map_or(unknown(part.via_graph), |calls| (Some(calls.identity()), None));
-            let row = rows.entry(key).or_default();
-            row.calls =
-                part.calls.as_ref().map(|own| row.calls.take().map_or_else(|| own.clone(), |sum| sum.plus(own)));
-            row.figures.add(&part.figures, &report.totals);
-            row.timed_launches = row.timed_launches.saturating_add(part.timed_launches);
-            for (module, time) in &part.modules {
-                let sum = row.modules.entry(module).or_default();
-                *sum = sum.saturating_add(*time);
-            }
-            let time = row.kernels.entry(place).or_default();
-            *time = time.iter().chain(&part.figures.own_time_ns).copied().reduce(u64::saturating_add);
-        }
+        let own = row.kernels.entry(place).or_default();
+        own.figures.add(&part.figures, &report.totals);
+        own.hottest = [part].into_iter().chain(own.hottest).max_by_key(|part| part.figures.own_time_ns);
     }
-    let group = |((_, unknown), row): ((_, Option<(bool, &str)>), Row)| {
-        let kernels: Vec<_> = hottest_first(&row.kernels).into_iter().map(|place| &report.kernels[place]).collect();
+    let mut sampled = BTreeMap::new();
+    let branch = |((_, unknown), row): ((_, Option<(bool, &str)>), Row)| {
+        let mut tallies = Vec::from_iter(row.kernels.iter().map(|(&place, tally)| (&report.kernels[place], tally)));
+        tallies.sort_by_key(|(_, tally)| Reverse(tally.figures.own_time_ns));
+        let kernels: Vec<_> = tallies.iter().map(|&(kernel, _)| kernel).collect();
         let mut labels: Vec<_> = kernels.iter().map(|kernel| kernel.label.clone()).collect();
         labels.dedup();
         let modules = hottest_first(&row.modules).into_iter().map(str::to_owned).collect();
         let operator = OperatorFigures {
             modules,
-            from_samples: kernels.first().filter(|_| row.calls.is_some()).and_then(|kernel| from_samples(kernel)),
+            from_samples: kernels
+                .first()
+                .filter(|_| row.calls.is_some())
+                .and_then(|kernel| sampled.entry(&kernel.name).or_insert_with(|| from_samples(kernel)).clone()),
             ..row
                 .calls
                 .as_ref()
@@ -63,11 +113,31 @@ pub fn groups(report: &Report) -> Vec<Group> {
             Some((false, class)) => ("(no operator)".into(), Some(class.into())),
             None => (operator.operator.clone().unwrap_or_default(), operator.size.clone()),
         };
-        Group { label, detail, kernels: labels, figures: row.figures, operator: Some(operator), ..Group::default() }
+        let parts = tallies.into_iter().map(|(kernel, tally)| kernel_part(kernel, tally)).collect();
+        let group = Group {
+            label,
+            detail,
+            kernels: labels,
+            figures: row.figures,
+            operator: Some(operator),
+            ..Group::default()
+        };
+        OperatorBranch { group, parts }
     };
-    let mut groups: Vec<_> = rows.into_iter().map(group).collect();
-    groups.sort_by_key(|group| group.figures.rank());
-    groups
+    let mut branches: Vec<_> = rows.into_iter().map(branch).collect();
+    branches.sort_by_key(|branch| branch.group.figures.rank());
+    branches
+}
+
+fn kernel_part(kernel: &Kernel, tally: &KernelTally) -> KernelPart {
+    let site = tally.hottest.and_then(|part| kernel.call_sites.get(part.call_site?));
+    KernelPart {
+        name: kernel.name.clone(),
+        label: kernel.label.clone(),
+        class: kernel.class.clone(),
+        figures: tally.figures.clone(),
+        call_site: site.and_then(CallSite::telling_frame).cloned(),
+    }
 }
 
 fn hottest_first<K: Copy, T: Copy + Ord>(times: &BTreeMap<K, T>) -> Vec<K> {
@@ -121,7 +191,11 @@ fn figures(calls: &OperatorCalls, row: &Row, mean_transfer_ns: Option<f64>) -> O
 /// Samples do not tell a kernel's shapes apart, so the comparison is of all its launches.
 fn from_samples(kernel: &Kernel) -> Option<SampledWork> {
     let roofline = kernel.roofline.as_ref()?;
-    let works = kernel.operators.iter().map(|part| part.calls.as_ref().filter(|calls| calls.calls > 0.0)?.work);
+    let identity = |part: &KernelOperator| (part.calls.as_ref().map(OperatorCalls::identity), part.via_graph);
+    let works = kernel.operators.chunk_by(|a, b| identity(a) == identity(b)).map(|of_modules| {
+        let calls = of_modules.iter().filter_map(|part| part.calls.clone()).reduce(|sum, calls| sum.plus(&calls));
+        calls.filter(|calls| calls.calls > 0.0)?.work
+    });
     let work = works.collect::<Option<Vec<_>>>().and_then(|works| works.into_iter().reduce(Work::plus));
     let flops_from_shapes = work.and_then(Work::padded_flops).map(|flops| flops / kernel.launches.max(1) as f64);
     let in_flops = || {

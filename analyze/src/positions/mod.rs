@@ -157,6 +157,7 @@ impl Positions {
                         position: place,
                         repeats: position.repeats,
                         class: kernels[hottest].class.clone(),
+                        kernel: kernels[hottest].name.clone(),
                     }),
                     ..Group::default()
                 });

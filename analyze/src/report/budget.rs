@@ -91,4 +91,7 @@ pub struct GraphPosition {
     /// How often this position occurs in one replay.
     pub repeats: u64,
     pub class: String,
+    /// The name of its kernel with the most time.
+    #[serde(skip)]
+    pub kernel: String,
 }

@@ -54,7 +54,20 @@ pub struct SampledWork {
     pub disagreement: Option<String>,
 }
 
-/// A kernel's launches for one operator at one set of shapes.
+/// What names a row of `--by module`. The default is the row of the launches without a stack.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ModuleRow {
+    pub label: String,
+    pub detail: Option<String>,
+}
+
+impl Default for ModuleRow {
+    fn default() -> Self {
+        Self { label: "(no stack)".into(), detail: None }
+    }
+}
+
+/// A kernel's launches in one module, for one operator at one set of shapes.
 #[derive(Clone, Debug)]
 pub struct KernelOperator {
     /// `None` for the launches whose operator is unknown.
@@ -64,4 +77,7 @@ pub struct KernelOperator {
     pub timed_launches: u64,
     /// With their own times.
     pub modules: Vec<(String, u64)>,
+    pub module_row: ModuleRow,
+    /// The index in the kernel's `call_sites` of the one with the most time in these launches.
+    pub call_site: Option<usize>,
 }

@@ -162,9 +162,10 @@ impl Saved {
         }
         self.omissions.requests = count(&rows["total"]).saturating_sub(kept);
 
-        let tree = asker.try_asking("tree", &[])?;
+        let tree = asker.try_asking("tree", &[("fold_layers", "true".into())])?;
         let answers = [("inputs", inputs.to_string()), ("overview", overview), ("requests", requests), ("tree", tree)];
         self.answers.extend(answers.map(|(route, answer)| (route.into(), answer)));
+        self.answers.insert("model".into(), asker.try_asking("model", &[])?);
         self.answers.insert("tree/true".into(), asker.try_asking("tree", &[("host", "true".into())])?);
         Ok(())
     }

@@ -3,6 +3,7 @@
 pub mod diff;
 pub mod inputs;
 pub mod kernel;
+pub mod model;
 pub mod overview;
 pub mod report;
 pub mod requests;

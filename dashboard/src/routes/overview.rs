@@ -1,5 +1,6 @@
 //! The report with one light row for each kernel: a page's first view.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use analyze::report::{Group, Kernel, Report};
 use serde_json::{Value, json};
 
 use super::stall_words;
+use crate::namesakes::distinctions;
 use crate::parameters::Subject;
 use crate::{Api, ApiError};
 
@@ -34,7 +36,11 @@ pub fn answer(api: &Api, request: Request) -> Result<Vec<u8>, ApiError> {
     }
     let mut document = serde_json::to_value(&report)?;
     let shown = kernels.iter().take(request.top.map_or(usize::MAX, NonZeroUsize::get));
-    document["kernels"] = shown.map(|kernel| row(kernel, &report)).collect();
+    let distinctions = distinctions(&kernels);
+    document["kernels"] = shown.map(|kernel| row(kernel, distinctions.get(&*kernel.name), &report)).collect();
+    let sites = kernels.iter().flat_map(|kernel| &kernel.call_sites);
+    document["modules"] = json!(BTreeSet::from_iter(sites.filter_map(|site| site.owner.folded_path())));
+    document["hang_findings"] = json!(Vec::from_iter(report.hangs.iter().map(analyze::hangs::finding)));
     document["classes"] = json!(classes);
     document["phases"] = json!(phases);
     document["stall_words"] = json!(stall_words(report.totals.stalls.as_ref()));
@@ -47,7 +53,7 @@ fn groups(report: &Report, grouping: Grouping) -> Vec<Group> {
     groups
 }
 
-fn row(kernel: &Kernel, report: &Report) -> Value {
+fn row(kernel: &Kernel, distinction: Option<&String>, report: &Report) -> Value {
     let dominant_stall = (kernel.stalls.as_ref().and_then(analyze::dominant_stall))
         .map(|(reason, share)| json!({"reason": reason, "words": analyze::plain_words(reason), "share": share}));
     let hot_line = kernel.lines.first().zip(kernel.samples).map(|(line, samples)| {
@@ -57,6 +63,7 @@ fn row(kernel: &Kernel, report: &Report) -> Value {
         let frame = main.headline.as_ref()?;
         Some(json!({
             "label": main.label,
+            "function": frame.function,
             "file": frame.file,
             "line": frame.line,
             "module": main.module,
@@ -79,6 +86,7 @@ fn row(kernel: &Kernel, report: &Report) -> Value {
     json!({
         "name": kernel.name,
         "label": kernel.label,
+        "distinction": distinction,
         "class": kernel.class,
         "library": kernel.library,
         "launches": kernel.launches,
