@@ -27,7 +27,7 @@ interface KernelRow extends Pick<Kernel, KernelBasics | KernelCosts> {
   distinction: Maybe<string>;
   dominant_stall: Maybe<{ reason: string; words: string; share: number }>;
   hot_line: Maybe<Pick<Line, "file" | "line" | "text">>;
-  call_site: Maybe<Position & { function: string; label: string; sites: number }>;
+  call_site: Maybe<Position & { frame: string; label: string; sites: number }>;
   roofline: Maybe<Pick<Roofline, RooflineCounts | "bound" | "achieved">>;
   findings: number;
 }
@@ -72,7 +72,7 @@ interface KernelAnswer {
 
 interface CallNode extends Figures {
   kind: string;
-  merged: number;
+  merged?: number;
   children: CallNode[];
 }
 interface Tree {

@@ -8,7 +8,7 @@ import { table } from "./table.js";
 import { term } from "./terms.js";
 import { MARKS, bar, choice, estimate, keyed, leading, note, panel, placeText, switcher } from "./widgets.js";
 
-const LEADING_PARTS = 7;
+const LEADING_PARTS = 8;
 /** A phase with less of the steps' wall time is not the first to be shown. */
 const MIN_PHASE_SHARE = 0.05;
 
@@ -63,13 +63,13 @@ function summary({ phase, count: steps, wall_ns, prefill_tokens, decode_tokens, 
     html("b", {}, precise(wall_ns.mean)),
     steps === 1
       ? " in its one step."
-      : ` per step, as the mean of ${count(steps)} steps. The median is ${precise(wall_ns.p50)}.`,
+      : ` per step (mean of ${count(steps)} steps). The median is ${precise(wall_ns.p50)}.`,
     steps > 2 &&
       withoutLongest > 0 &&
       withoutLongest < 0.9 * wall_ns.mean && [
         " ",
         html("a", { href: to("steps") }, "The longest step"),
-        ` takes ${precise(wall_ns.max)}. Without it, the mean is about ${precise(withoutLongest)}.`,
+        ` takes ${precise(wall_ns.max)}. Without that step, the mean is about ${precise(withoutLongest)}.`,
       ],
   );
 }
@@ -81,14 +81,14 @@ function aboutLimits({ budget, per_step }, { source }) {
   // A sum over a small part of the kernels would pass for that of the whole step.
   if (per_step && computed > per_step.compute_ns / 5) {
     const [time, floor] = [sum(known.map((part) => part.time_ns)), sum(known.map((part) => part.floor_ns ?? 0))];
-    return `The parts whose work is known take ${precise(time)}. At the hardware's limits they would take ${precise(floor)}. `;
+    return `The parts with known FLOPs or bytes take ${precise(time)}. At the GPU's peak rates they would take ${precise(floor)}. `;
   }
   const products = budget.filter((part) => part.class === "gemm");
   return (
     source.kind === "import" &&
     products.length > 0 &&
     products.every((part) => part.detail === null) &&
-    "Limits need shapes: profile with record_shapes=True, and for a graph add the trace of its capture. "
+    "To compare with the GPU's peak rates, profile with record_shapes=True. For CUDA graphs, also serve a trace of the graph capture. "
   );
 }
 
@@ -125,7 +125,7 @@ function partsTable({ phase, budget, wall_ns: { mean } }, shown, overview) {
   ];
   /** @type {import("./table.js").Column<BudgetPart>} */
   const limit = {
-    title: "hardware limit",
+    title: "at peak",
     figure: true,
     cell: ({ floor_ns: floor, time_ns, bound, work_estimated }) =>
       floor === null || !time_ns
@@ -135,7 +135,11 @@ function partsTable({ phase, budget, wall_ns: { mean } }, shown, overview) {
             html("small", {}, estimate(wholePercent(floor / time_ns), work_estimated), ` of ${peakName(bound)}`),
           ],
   };
-  return table(shown.some((part) => part.floor_ns !== null) ? [...columns, limit] : columns, [...shown, ...others]);
+  const parts = [...shown, ...others];
+  return [
+    html("div.breakdown", {}, bar(parts.map((part) => ({ ...part, value: part.time_ns, color: colorOf(part) })))),
+    table(shown.some((part) => part.floor_ns !== null) ? [...columns, limit] : columns, parts),
+  ];
 }
 
 /** The phase is `budget` in the address, and the class of tokens is `size`. @param {Overview} overview */
@@ -171,11 +175,7 @@ export function budgetPanel(overview) {
     term("step budget", "Step budget"),
     { columns: 7, id: "budget", aside },
     summary(group),
-    html(
-      "div.breakdown",
-      {},
-      bar(group.budget.map((part) => ({ ...part, value: part.time_ns, color: colorOf(part) }))),
-    ),
+
     partsTable(group, shown, overview),
     note(more, more && ". ", aboutLimits(group, overview), MARKS),
   );

@@ -66,6 +66,7 @@ export const wallColor = palette({
 
 export const hostColor = palette({
   python: "#c3dcf0",
+  module: "#9fc0e0",
   native: "#c9d0da",
   graph: "#c5bcf0",
   unknown: "#c9d0da",

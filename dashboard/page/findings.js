@@ -2,7 +2,7 @@
 
 import { to, viewName } from "./address.js";
 import { html } from "./dom.js";
-import { capitalized, duration, fullPosition, percent, precise, shortPosition, words } from "./format.js";
+import { duration, fullPosition, percent, precise, shortPosition, words } from "./format.js";
 import { term } from "./terms.js";
 import { estimate, kernelLink } from "./widgets.js";
 
@@ -36,7 +36,7 @@ function lead(finding, kernel) {
   if (finding.kernel === null) {
     if (file) return button(to("overview", { at: "wall-time", file, line }), finding);
     const [view, text, values] = EVIDENCE[finding.id] ?? [];
-    return view && button(to(view, values), null, text);
+    return view && button(to(view, { ...values, idle: values?.at && finding.phase }), null, text);
   }
   const name = finding.kernel;
   if (file || finding.pcs.length) {
@@ -49,12 +49,15 @@ function lead(finding, kernel) {
 
 /** @param {Finding} finding */
 function stake({ at_stake_share: share, at_stake_ns: time, at_stake_per_step_ns: perStep, at_stake_of, phase }) {
-  const detail = perStep !== null && phase ? `${precise(perStep)} per ${phase} step` : time !== null && duration(time);
+  const detail =
+    perStep !== null && phase
+      ? `${precise(perStep)} per ${phase === "other" ? "" : `${phase} `}step`
+      : time !== null && duration(time);
   if (share === null && !detail) return html("div.stake");
   return html(
     "div.stake",
     {},
-    html("b", {}, estimate(share === null ? duration(time) : percent(share))),
+    html("b", {}, html("small", {}, "up to "), estimate(share === null ? duration(time) : percent(share))),
     term("at stake", at_stake_of ? `of ${words(at_stake_of)}` : "at stake"),
     share !== null && detail && html("span", {}, estimate(detail)),
   );
@@ -75,7 +78,7 @@ export function findingList(findings, kernels, namesKernels) {
         html(
           "div",
           {},
-          html("h3", {}, capitalized(words(finding.id)), subject),
+          html("h3", {}, finding.title, subject),
           html("p", {}, finding.fact, " ", html("span.faint", {}, finding.inference)),
           html("p.advice", {}, finding.advice),
         ),

@@ -33,20 +33,27 @@ export const isModule = ({ label }) => label.startsWith("nn.Module: ");
 const isFrame = ({ kind }) => kind === "python" || kind === "native";
 
 /**
- * With `joinsFrames`, frames that only lead to one another share a box. A module begins a new box, and the frame that
- * launches a kernel or was sampled keeps its own.
- * @param {CallNode} node @param {string} id @param {boolean} joinsFrames @returns {Box}
+ * The frames from this one on that share its box: those that only lead to one another. A module begins a new box. The
+ * last frame in Python, or else the very last, launches a kernel or was sampled, and so has a box of its own.
+ * @param {CallNode} node
  */
-export function boxOf(node, id, joinsFrames) {
-  const frames = [node];
-  let [last, lastId] = [node, id];
-  const joins = (/** @type {CallNode} */ next) =>
-    next.kind === node.kind && !isModule(next) && next.children.some((child) => child.kind === next.kind);
-  while (joinsFrames && isFrame(node) && last.children.length === 1 && joins(last.children[0])) {
-    frames.push((last = last.children[0]));
-    lastId = idOf(lastId, last);
+function joined(node) {
+  const run = [node];
+  for (let last = node; isFrame(last) && last.children.length === 1; run.push(last)) {
+    [last] = last.children;
+    if (!isFrame(last) || isModule(last)) break;
   }
-  const children = last.children.map((child) => boxOf(child, idOf(lastId, child), joinsFrames));
+  // A module's name says more than its `forward`, unless that launches a kernel itself.
+  if (isModule(node) && run[run.length - 1].children.every(isFrame)) return run;
+  const lastPython = run.findLastIndex(({ kind }) => kind === "python");
+  return run.slice(0, Math.max(1, lastPython < 0 ? run.length - 1 : lastPython));
+}
+
+/** @param {CallNode} node @param {string} id @param {boolean} joinsFrames @returns {Box} */
+export function boxOf(node, id, joinsFrames) {
+  const frames = joinsFrames ? joined(node) : [node];
+  const lastId = frames.slice(1).reduce(idOf, id);
+  const children = frames[frames.length - 1].children.map((child) => boxOf(child, idOf(lastId, child), joinsFrames));
   return { id, frames, children, share: node.share ?? 0 };
 }
 

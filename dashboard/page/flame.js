@@ -27,9 +27,12 @@ import {
 
 const ROW_PX = 21;
 /** Of the graph's width. A narrower box of a kernel has its number in the list below instead of its name. */
-const [LEAST_NAMED, LEAST_NUMBERED] = [0.03, 0.008];
+const [LEAST_NAMED, LEAST_NUMBERED] = [0.06, 0.008];
 const LEADING_KERNELS = 45;
 const TIP_FRAMES = 12;
+/** Frames that only pass a call on. They say too little to name a box of several. */
+const DISPATCH =
+  /^<built-in|(^|\.)(__call__|__torch_function__|_call_impl|_wrapped_call_impl|decorate_context|wrapper|wrapped|wrapped_func|_fn),/;
 const KINDS = [
   ["thread", "thread"],
   ["python", "Python"],
@@ -41,16 +44,23 @@ const NO_HOST_SAMPLES =
   "There are no host samples in this selection. pping records them by default. Traces of other profilers have none, and neither has a selection by tokens or by a range's name";
 
 /** @param {CallNode} node */
-const nameOf = ({ label, merged }) => label.replace(/^nn\.Module: /, "") + (merged > 1 ? ` ×${merged}` : "");
+const nameOf = ({ label, merged = 1 }) => label.replace(/^nn\.Module: /, "") + (merged > 1 ? ` ×${merged}` : "");
 
 /** @param {CallNode} node */
 const isMatch = (node) =>
   !!parameter("search") && nameOf(node).toLowerCase().includes(parameter("search").toLowerCase());
 
+/** The frame that a box is named after. @param {CallNode[]} frames @returns {CallNode | undefined} */
+function namingFrame(frames) {
+  const telling = frames.filter(({ label }) => !DISPATCH.test(label));
+  const python = telling.findLast(({ kind }) => kind === "python");
+  return frames.find(isMatch) ?? frames.find(isModule) ?? python ?? telling.at(-1) ?? frames[0];
+}
+
 /** @param {Box} box */
 function labelOf({ frames, children }) {
-  if (!frames.length) return counted(children.length, "smaller box", "smaller boxes");
-  const named = frames.find(isMatch) ?? (isModule(frames[0]) ? frames[0] : frames[frames.length - 1]);
+  const named = namingFrame(frames);
+  if (!named) return counted(children.length, "smaller box", "smaller boxes");
   return nameOf(named) + (frames.length > 1 ? ` (+${counted(frames.length - 1, "frame")})` : "");
 }
 
@@ -132,10 +142,11 @@ function colors({ totals, stall_words, kernels }) {
     ),
   );
   const classes = new Map(kernels.map((kernel) => [kernel.label, kernel.class]));
-  return ({ frames: [node] }) => {
+  return ({ frames }) => {
+    const node = namingFrame(frames);
     if (node?.kind === "kernel") return classColor(classes.get(node.label) ?? "");
     if (node?.kind === "stall") return stallColor(families.get(node.label.split(" (")[0]) ?? "");
-    return hostColor(!node ? "unknown" : isModule(node) ? "ranges" : node.kind);
+    return hostColor(!node ? "unknown" : isModule(node) ? "module" : node.kind);
   };
 }
 
@@ -199,7 +210,6 @@ export function flamePanel(tree, overview, isHost, controls) {
     ...(isHost && { launches: null, samples: null, own_time_ns: null }),
     kind: "unknown",
     label: "all",
-    merged: 1,
     share: whole,
     estimated: false,
     time_estimated: false,
@@ -242,7 +252,7 @@ export function flamePanel(tree, overview, isHost, controls) {
   };
   const rows = 1 + largest(placed.map(({ row }) => row));
   const keys = [
-    !isHost && placed.some(({ box }) => box.frames.some(isModule)) && keyed(hostColor("ranges"), "module"),
+    !isHost && placed.some(({ box }) => box.frames.some(isModule)) && keyed(hostColor("module"), "module"),
     ...KINDS.map(
       ([kind, name]) => placed.some(({ box }) => box.frames[0]?.kind === kind) && keyed(hostColor(kind), name),
     ),
@@ -276,8 +286,9 @@ export function flamePanel(tree, overview, isHost, controls) {
     kernelList(kernels, overview),
     legend([
       keys,
-      !isHost &&
-        "Kernels have the colors of their classes. ×36 means 36 layers in one box. Hatched boxes are estimates.",
+      !isHost && "Kernels have the colors of their classes, and narrow ones their numbers in the list. ",
+      placed.some(({ box }) => box.frames.some(({ merged }) => merged)) && "×N marks N layers in one box. ",
+      !isHost && "Hatched boxes are estimates.",
     ]),
     note(
       isHost ? `Width is ${measure}, estimated from samples. ` : `Width is ${measure}. `,
@@ -292,7 +303,7 @@ export async function flameView() {
   const values = isHost ? { host: "true" } : { fold_layers: isEachLayer ? null : "true" };
   const [tree, overview] = await Promise.all([get("tree", values), get("overview")]);
   /** @param {CallNode} node @returns {boolean} */
-  const hasLayers = (node) => node.merged > 1 || node.children.some(hasLayers);
+  const hasLayers = (node) => !!node.merged || node.children.some(hasLayers);
   const unzoomed = { zoom: null, skip: null };
   const controls = [
     !isHost &&

@@ -4,17 +4,7 @@ import { parameter, replace, to } from "./address.js";
 import { get } from "./api.js";
 import { classColor } from "./colors.js";
 import { html } from "./dom.js";
-import {
-  UNKNOWN,
-  count,
-  counted,
-  duration,
-  frameLabel,
-  fullPosition,
-  largest,
-  percent,
-  shortPosition,
-} from "./format.js";
+import { UNKNOWN, count, counted, duration, fullPosition, largest, percent, shortPosition } from "./format.js";
 import { reasonsOf, stallBar, whyNoSamples } from "./stalls.js";
 import { sortedTable } from "./table.js";
 import {
@@ -45,7 +35,7 @@ const shownText = ({ label, distinction, class: kind, call_site, hot_line, domin
     dominant_stall?.words,
     roofline?.bound,
     hot_line && shortPosition(hot_line),
-    call_site && frameLabel(call_site),
+    call_site?.frame,
   ].join(" ");
 
 /** What only its tooltips and its own view show. @param {KernelRow} kernel */
@@ -93,7 +83,7 @@ function callSite({ name, call_site: site }) {
   const tip = [site.label, fullPosition(site), site.sites > 1 ? `The hottest of ${site.sites} call sites.` : ""]
     .filter(Boolean)
     .join("\n");
-  return placeText("a.quiet", { href: to("kernel", { name, at: "call-sites" }), tip }, frameLabel(site));
+  return placeText("a.quiet", { href: to("kernel", { name, at: "call-sites" }), tip }, site.frame);
 }
 
 export async function kernelsView() {
@@ -143,7 +133,7 @@ export async function kernelsView() {
       cell: (row) => estimate(duration(row.time_ns?.p50), row.time_estimated),
     },
     ...(totals.samples ? sampledColumns(overview) : [P99]),
-    { title: "call site", grows: true, order: (row) => row.call_site && frameLabel(row.call_site), cell: callSite },
+    { title: "call site", grows: true, order: (row) => row.call_site?.frame, cell: callSite },
   ];
   const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) =>
     replace({ class: target.value, page: null });

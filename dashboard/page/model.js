@@ -36,7 +36,7 @@ import {
   switcher,
 } from "./widgets.js";
 
-const LEADING_ROWS = [60, 8, 8];
+const [LEADING_ROOTS, LEADING_CHILDREN] = [60, 7];
 const [flopRate, byteRate] = [metric("FLOP/s"), metric("B/s")];
 
 /**
@@ -101,16 +101,19 @@ function matching(branches, above = "") {
 }
 
 /**
- * The address names the one open branch of each level. Without a name the first is open, and `-` closes it.
+ * The address names the one open branch of each level. Without a name the first known one is open, and `-` closes it.
  * @param {Branch[]} branches @param {number} depth @returns {Row[]}
  */
 function rowsOf(branches, depth) {
   if (!branches.length) return [];
   const { level } = branches[0];
   const named = branches.find(({ key }) => key === parameter(level));
-  const open = named ?? (parameter(level) === "-" ? null : branches[0]);
+  const open =
+    named ?? (parameter(level) === "-" ? null : (branches.find(({ label }) => !label.startsWith("(")) ?? branches[0]));
   const isAll = parameter(`${level}s`) === "all";
-  const shown = branches.filter((branch, index) => isAll || index < LEADING_ROWS[depth] || branch === open);
+  const shown = branches.filter(
+    (branch, index) => isAll || index < (depth ? LEADING_CHILDREN : LEADING_ROOTS) || branch === open,
+  );
   const rows = shown.flatMap((branch) => [
     { depth, branch, isOpen: branch === open },
     ...(branch === open ? rowsOf(branch.children, depth + 1) : []),
@@ -245,7 +248,7 @@ function treeTable(all, kernels, totals) {
       },
       { title: "launches", figure: true, cell: ofBranch(({ figures }) => count(figures.launches)) },
       { title: "calls", figure: true, cell: ofBranch(({ operator }) => operator && count(operator.calls)) },
-      { title: "reached", cell: ofBranch(({ operator }) => reached(operator)) },
+      { title: "achieved", cell: ofBranch(({ operator }) => reached(operator)) },
     ],
     rowsOf(branches, 0),
   );

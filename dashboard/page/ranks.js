@@ -79,9 +79,13 @@ function arrivals(group) {
     table(
       [
         { title: "rank", cell: rankLink },
-        { title: "kept others waiting", grows: true, cell: (row) => gauge(row.kept_waiting_ns, most, WAITING) },
-        { title: "arrived last", figure: true, cell: (row) => `${count(row.arrived_last)} of ${count(row.instances)}` },
-        { title: "waited for others", grows: true, cell: (row) => gauge(row.waited_ns, most, wallColor("idle")) },
+        { title: "others waited for it", grows: true, cell: (row) => gauge(row.kept_waiting_ns, most, WAITING) },
+        {
+          title: "last to arrive",
+          figure: true,
+          cell: (row) => `${count(row.arrived_last)} of ${count(row.instances)}`,
+        },
+        { title: "it waited for others", grows: true, cell: (row) => gauge(row.waited_ns, most, wallColor("idle")) },
       ],
       ranks,
     ),
@@ -209,7 +213,7 @@ function sizesPanel(all, kernels) {
         { title: "waiting", figure: true, cell: (row) => precise(row.waiting_ns) },
         { title: "waiting and transfer", cell: split },
         {
-          title: "one transfer",
+          title: "mean transfer",
           figure: true,
           cell: (row) => estimate(precise(row.mean_transfer_ns), row.time_estimated),
         },

@@ -26,9 +26,9 @@ export const MEANINGS = {
   input: "One of the captures or traces that are served.",
 
   "step budget": "The parts that add up to the wall time of the mean step on one rank. Each instant counts once.",
-  "hardware limit":
+  "at peak":
     "The time that this work would take at the GPU's peak rates, calculated from shapes. Good kernels reach 70 to 90% of a peak.",
-  reached: "The rate of this work as a share of the GPU's peak, calculated from shapes. Padding is left out.",
+  achieved: "The rate of this work as a share of the GPU's peak, calculated from shapes. Padding is left out.",
   calls: "How often the operator was called. One call can launch several kernels.",
   position:
     "The kernel's place in the graph: first what runs before the layers, then one layer, then what runs after them.",
@@ -37,15 +37,15 @@ export const MEANINGS = {
   usual: "The median time of similar steps before it.",
   "in kernels": "Kernel time in the mean step.",
   energy: "Read from the GPU's energy counter. It includes other programs on the GPU, and leaves out the host.",
-  "kept others waiting": "The time that the other ranks waited in the collectives at which this rank arrived last.",
-  "arrived last": "The number of collectives in which this rank's kernel was the shortest.",
-  "waited for others": "This rank's time in collectives before the last rank had arrived.",
+  "others waited for it": "The time that the other ranks waited in the collectives at which this rank arrived last.",
+  "last to arrive": "The number of collectives in which this rank's kernel was the shortest.",
+  "it waited for others": "This rank's time in collectives before the last rank had arrived.",
   "waiting for a late rank": "A collective had begun on this rank, but not yet on all others.",
   "waiting in it": "The part of communication that is waiting for a late rank, as a share of wall time.",
   transfer: "The time in collectives after the last rank had arrived.",
   "transfer, at most": "It may include waiting for ranks that the inputs lack.",
   "not matched": "These kernels match none of another rank, so their time cannot be split into waiting and transfer.",
-  "one transfer": "The mean time of one launch after the last rank had arrived.",
+  "mean transfer": "The mean time of one launch after the last rank had arrived.",
   "algorithm bandwidth": "The size of the message divided by the time of one transfer. nccl-tests call it algbw.",
   "bus bandwidth": "The rate on the links, to compare with a link's speed in one direction. nccl-tests call it busbw.",
 

@@ -5,7 +5,7 @@ import { wallColor } from "./colors.js";
 import { html } from "./dom.js";
 import { duration, fullPosition, ownerName, percent, words } from "./format.js";
 import { explained, meaning, term } from "./terms.js";
-import { breakdown, empty, keyed, legend, note, panel, placeText, ranking, switcher } from "./widgets.js";
+import { breakdown, empty, keyed, legend, note, panel, ranking, switcher } from "./widgets.js";
 
 const MOST_ROWS = 6;
 
@@ -47,8 +47,7 @@ export function wallKeys(parts) {
 }
 
 /** @param {Place} place */
-const placeName = (place) =>
-  placeText("span", { tip: [place.name, fullPosition(place)].join("\n").trim() }, place.name);
+const placeName = (place) => html("span.wrapped", { tip: fullPosition(place) || null }, place.name);
 
 /** The line that a finding led to, whole, with what is known of it. @param {Timeline["idle"]} idle */
 function chosenPlace({ host_code, synchronizations }) {

@@ -84,14 +84,16 @@ export function kernelLink({ name, label, distinction }, values) {
  * @param {string} tag @param {import("./dom.js").Attributes} attributes @param {string} text
  */
 export function placeText(tag, attributes, text) {
-  const [, head, file, line, rest] = /^(.*?)([^\s(]+)(:\d+\)?)(.*)$/s.exec(text.slice(0, 400)) ?? [];
-  if (!line) return html(`${tag}.clipped`, { tip: text, ...attributes }, text);
-  const pieces = Object.entries({ head, stem: file, tail: line, rest }).filter(([, piece]) => piece);
-  return html(
-    `${tag}.parted`,
-    { tip: text, ...attributes },
-    pieces.map(([role, piece]) => html(`span.${role}`, {}, piece)),
-  );
+  const pieces = text.split(/(:\d+\)?)/);
+  if (pieces.length === 3 && !pieces[2]) {
+    const cut = Math.max(pieces[0].lastIndexOf(" "), pieces[0].lastIndexOf("(")) + 1;
+    const [head, stem] = [pieces[0].slice(0, cut), pieces[0].slice(cut)];
+    const spans = [head && html("span.head", {}, head), html("span.stem", {}, stem), html("span.tail", {}, pieces[1])];
+    return html(`${tag}.parted`, { tip: text, ...attributes }, spans);
+  }
+  // An ellipsis hides an inline block whole, or not at all.
+  const whole = pieces.map((piece, index) => (index % 2 ? html("span.uncut", {}, piece) : piece));
+  return html(`${tag}.clipped`, { tip: text, ...attributes }, whole);
 }
 
 /**

@@ -13,8 +13,9 @@ const INDUCTOR_HASH_LETTERS: usize = 52;
 pub struct Node {
     pub kind: &'static str,
     pub label: String,
-    /// How many different frames it stands for.
-    pub merged: usize,
+    /// How many different frames it stands for, if that is more than one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged: Option<usize>,
     #[serde(flatten)]
     pub figures: Figures,
     pub children: Vec<Node>,
@@ -25,7 +26,7 @@ pub fn unfolded(level: Vec<TreeNode>) -> Vec<Node> {
     let node = |TreeNode { kind, label, figures, children }| Node {
         kind,
         label,
-        merged: 1,
+        merged: None,
         figures,
         children: unfolded(children),
     };
@@ -43,8 +44,8 @@ pub fn folded(level: Vec<TreeNode>, totals: &Totals) -> Vec<Node> {
     }
     let mut nodes = Vec::new();
     for ((kind, common), (mut labels, figures, children)) in alike {
-        let merged = labels.len();
-        let label = labels.pop_first().filter(|_| merged == 1).unwrap_or(common);
+        let merged = Some(labels.len()).filter(|&count| count > 1);
+        let label = labels.pop_first().filter(|_| merged.is_none()).unwrap_or(common);
         nodes.push(Node { kind, label, merged, figures, children: folded(children, totals) });
     }
     nodes.sort_by_key(|node| node.figures.rank());
@@ -66,7 +67,8 @@ fn without_layer(label: &str) -> Option<String> {
         |stem: &str| stem.len() == INDUCTOR_HASH_LETTERS && stem.bytes().all(|byte| byte.is_ascii_alphanumeric());
     let is_generated =
         file == "<string>" || file.starts_with("<eval_with_key>") || file.strip_suffix(".py").is_some_and(is_hash);
-    is_generated.then(|| format!("{function}, in generated code"))
+    let unnumbered = function.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    is_generated.then(|| format!("{unnumbered}, in generated code"))
 }
 
 #[cfg(test)]
@@ -86,7 +88,7 @@ mod tests {
     fn fold(labels: &[&str]) -> Vec<(String, usize, Option<f64>, usize)> {
         let layers = labels.iter().map(|label| node("python", label, 10, vec![node("kernel", "gemm", 10, Vec::new())]));
         let totals = Totals { own_time_ns: Some(40), ..Totals::default() };
-        let row = |node: Node| (node.label, node.merged, node.figures.share, node.children.len());
+        let row = |node: Node| (node.label, node.merged.unwrap_or(1), node.figures.share, node.children.len());
         folded(layers.collect(), &totals).into_iter().map(row).collect()
     }
 
@@ -97,6 +99,7 @@ mod tests {
             ("nn.Module: Block_0", "nn.Module: Block_12", "nn.Module: Block"),
             ("forward, <eval_with_key>.22:4", "forward, <eval_with_key>.4:4", "forward, in generated code"),
             ("execution_fn, <string>:32", "execution_fn, <string>:42", "execution_fn, in generated code"),
+            ("submod_1, <string>:6", "submod_3, <string>:9", "submod_, in generated code"),
             (&compiled[0], &compiled[1], "call, in generated code"),
         ] {
             assert_eq!(fold(&[first, second]), [(label.into(), 2, Some(0.5), 1)]);

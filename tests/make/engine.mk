@@ -35,9 +35,10 @@ UV := $(ENGINES)/tools/bin/uv --quiet --system-certs
 .PRECIOUS: $(ENGINES)/%/installed
 
 # `make test-engine CASES=moe` selects tests as `pytest -k` does, and `PPING_GRAPHS=whole` times every engine's graphs
-# as wholes. Needs micromamba.
-test-engine: engine-wheel-vllm engine-wheel-sglang $(VENV)/installed
+# as wholes. The captures that are left are then opened in the dashboard. Needs micromamba and chromium.
+test-engine: engine-wheel-vllm engine-wheel-sglang $(VENV)/installed .tools/browser/installed
 	$(VENV)/bin/pytest tests/engine $(if $(CASES),-k '$(CASES)')
+	PPING_BINARY=$(abspath target/engine/vllm/bin/pping) .tools/browser/bin/pytest tests/tools/browser/real_engine.py
 
 engine-wheel: standin-runtime $(ENGINES)/tools/installed
 	rm -f target/engine/*.whl

@@ -63,7 +63,7 @@ fn row(kernel: &Kernel, distinction: Option<&String>, report: &Report) -> Value 
         let frame = main.headline.as_ref()?;
         Some(json!({
             "label": main.label,
-            "function": frame.function,
+            "frame": frame.label(),
             "file": frame.file,
             "line": frame.line,
             "module": main.module,

@@ -1,6 +1,8 @@
 """A reader in real Chromium. A test fails on any console error, and on any request that leaves the page's origin."""
 
+import functools
 import os
+import re
 import shutil
 
 import pytest
@@ -8,8 +10,9 @@ from harness import ROOT, Pping, missing, nvidia_tool
 from playwright.sync_api import expect, sync_playwright
 from web import serve
 
-VIEWS = ["Overview", "Kernels", "Roofline", "Flame graph", "Timeline", "Requests", "Compare"]
-VLLM_TRACE = ROOT.parent / "shared/data/traces/vllm-moe-rtx3090-graphs.json.gz"
+VIEWS = ["Overview", "Steps", "Ranks", "Model", "Kernels", "Roofline", "Flame graph", "Timeline", "Requests", "Compare"]
+TRACES = ROOT.parent / "shared/data/traces"
+VLLM_TRACE = TRACES / "vllm-moe-rtx3090-graphs.json.gz"
 
 expect.set_options(timeout=20_000)
 
@@ -38,8 +41,11 @@ class Reader:
 
     def follow(self, link):
         """Clicks, and waits until the page has drawn the new address."""
+        return self._moved_by(link.click)
+
+    def _moved_by(self, action):
         self.page.evaluate("void (window.moved = new Promise((done) => addEventListener('hashchange', done)))")
-        link.click()
+        action()
         self.page.evaluate("moved.then(() => {})")
         return self.settled()
 
@@ -49,10 +55,21 @@ class Reader:
     def panel(self, title):
         return self.page.locator(".panel").filter(has=self.page.locator("h2", has_text=title))
 
-    def column(self, title):
-        table = self.page.locator("table.rows").first
+    def column(self, title, within="main"):
+        table = self.page.locator(within).locator("table.rows").first
         index = table.locator("th").all_inner_texts().index(title)
         return table.locator(f"td:nth-child({index + 1})").all_text_contents()
+
+    def press(self, key):
+        """Presses a key that follows a link, and waits until the page has drawn the new address."""
+        return self._moved_by(lambda: self.page.keyboard.press(key))
+
+    def assert_sound(self):
+        """The view shows no failure and no value of JavaScript's, and nothing of it needs scrolling sideways."""
+        assert not self.page.locator(".failure").count()
+        assert not re.search(r"\b(undefined|NaN|Infinity)\b|\[object", self.page.locator("main").inner_text())
+        overflows = "(all) => all.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.innerText)"
+        assert not self.page.locator("html, .scrolls").evaluate_all(overflows)
 
     def tour(self):
         """Opens every view and the hottest kernel, and yields each one's title."""
@@ -94,10 +111,38 @@ def reader(browser):
     assert not reader.problems
 
 
+@pytest.fixture
+def laptop(reader):
+    """A reader with a small screen."""
+    reader.page.set_viewport_size({"width": 1280, "height": 720})
+    return reader
+
+
 @pytest.fixture(scope="session")
-def demo(runtime_dir, tmp_path_factory):
+def shared_pping(runtime_dir, tmp_path_factory):
     binary = ROOT / os.environ.get("PPING_BINARY", "target/debug/pping")
-    pping = Pping(binary, runtime_dir, tmp_path_factory.mktemp("demo"))
+    pping = Pping(binary, runtime_dir, tmp_path_factory.mktemp("shared"))
+    yield pping
+    pping.stop_all()
+
+
+@pytest.fixture(scope="session")
+def real(shared_pping):
+    """Gives the address of the real traces that match a pattern. All tests share one server for each pattern."""
+
+    @functools.cache
+    def home(pattern):
+        traces = sorted(TRACES.glob(pattern))
+        if not traces:
+            pytest.skip(f"the recording {TRACES / pattern} is not here")
+        return served(shared_pping, *traces)
+
+    return home
+
+
+@pytest.fixture(scope="session")
+def demo(shared_pping):
+    pping = shared_pping
     pping("demo", "-o", "capture", env={"PPING_NVDISASM": str(nvidia_tool("nvdisasm"))})
     return pping.folder / "capture"
 
