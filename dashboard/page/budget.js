@@ -68,7 +68,7 @@ function summary({ phase, count: steps, wall_ns, prefill_tokens, decode_tokens, 
       withoutLongest > 0 &&
       withoutLongest < 0.9 * wall_ns.mean && [
         " ",
-        html("a", { href: to("steps") }, "The longest step"),
+        html("a", { href: to("steps", { at: "longest-steps" }) }, "The longest step"),
         ` takes ${precise(wall_ns.max)}. Without that step, the mean is about ${precise(withoutLongest)}.`,
       ],
   );

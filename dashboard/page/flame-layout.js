@@ -33,8 +33,8 @@ export const isModule = ({ label }) => label.startsWith("nn.Module: ");
 const isFrame = ({ kind }) => kind === "python" || kind === "native";
 
 /**
- * The frames from this one on that share its box: those that only lead to one another. A module begins a new box. The
- * last frame in Python, or else the very last, launches a kernel or was sampled, and so has a box of its own.
+ * The frames from this one on that share its box: those that only lead to one another. A module begins a new box. Where
+ * a kernel is launched or a sample ends, the last frame in Python, or else the very last, has a box of its own.
  * @param {CallNode} node
  */
 function joined(node) {
@@ -43,8 +43,7 @@ function joined(node) {
     [last] = last.children;
     if (!isFrame(last) || isModule(last)) break;
   }
-  // A module's name says more than its `forward`, unless that launches a kernel itself.
-  if (isModule(node) && run[run.length - 1].children.every(isFrame)) return run;
+  if (run[run.length - 1].children.every(isFrame)) return run;
   const lastPython = run.findLastIndex(({ kind }) => kind === "python");
   return run.slice(0, Math.max(1, lastPython < 0 ? run.length - 1 : lastPython));
 }

@@ -43,9 +43,10 @@ const hiddenText = ({ name, library, call_site, hot_line }) =>
   [name, library, call_site?.label, call_site?.file, hot_line?.file].join(" ");
 
 /** @param {Overview} overview @returns {import("./table.js").Column<KernelRow>[]} */
-function sampledColumns({ totals, stall_words }) {
+function sampledColumns({ totals, stall_words, kernels }) {
   const reasons = reasonsOf(totals.stall_families, stall_words);
-  return [
+  /** @type {import("./table.js").Column<KernelRow>[]} */
+  const columns = [
     {
       title: "waits on",
       order: (row) => row.dominant_stall?.words,
@@ -75,6 +76,7 @@ function sampledColumns({ totals, stall_words }) {
           : UNKNOWN,
     },
   ];
+  return kernels.some((kernel) => kernel.hot_line) ? columns : columns.filter(({ title }) => title !== "hot line");
 }
 
 /** @param {KernelRow} kernel */

@@ -136,7 +136,7 @@ function opener({ level, key, label }, isOpen) {
   const [, outer, inner] = /^(.*(?: > |\.))?(.*)$/s.exec(label) ?? [];
   const pieces =
     level === "module" && outer
-      ? [html("span.head.faint", {}, outer), html("span.stem", {}, inner)]
+      ? [html("span.head.outer.faint", {}, html("bdi", { dir: "ltr" }, outer)), html("span.stem", {}, inner)]
       : html("span.head", {}, label);
   return html("a.parted.opener", link, pieces);
 }

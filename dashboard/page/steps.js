@@ -53,6 +53,46 @@ function causes({ causes: all, wall_ns }, longest) {
   return html("div.causes", {}, bar([...parts, rest], longest), all.slice(0, SHOWN_CAUSES).map(line));
 }
 
+/** @param {string} origin @returns {import("./table.js").Column<Step>[]} */
+const stepColumns = (origin) => [
+  { title: "step", cell: (row) => html("a", { href: stepOnTimeline(row) }, stepName(row)) },
+  { title: "began at", cell: (row) => clock(origin, row.from_ns) },
+  { title: "phase", cell: (row) => keyed(phaseColor(row.phase), row.phase) },
+  { title: "tokens", figure: true, cell: (row) => count(allTokens(row)) },
+  { title: "took", figure: true, cell: (row) => html("b", {}, precise(row.wall_ns)) },
+  { title: "usual", figure: true, cell: (row) => precise(row.usual_wall_ns) },
+];
+
+/** Those that most exceed the median of their phase come first. @param {Steps} steps @param {string} origin */
+function latestPanel({ each, phases }, origin) {
+  const medians = new Map(phases.map(({ phase, wall_ns }) => [phase, wall_ns.p50]));
+  const excess = (/** @type {Step} */ { phase, wall_ns }) => wall_ns - (medians.get(phase) ?? 0);
+  const [rows, aside] = leading(
+    "latest",
+    each.toSorted((one, other) => excess(other) - excess(one)),
+    LEADING_SLOW_STEPS,
+  );
+  const longest = largest(rows.map((step) => step.wall_ns));
+  return (
+    rows.length > 0 &&
+    panel(
+      "Longest of the latest steps",
+      { id: "longest-steps", aside },
+      table(
+        [
+          ...stepColumns(origin),
+          { title: "what the GPU did", grows: true, cell: ({ gpu }) => (gpu ? bar(wallParts(gpu), longest) : UNKNOWN) },
+        ],
+        rows,
+      ),
+      legend([
+        wallKeys(rows.flatMap(({ gpu }) => (gpu ? wallParts(gpu) : []))),
+        "The steps that most exceed the median of their phase come first.",
+      ]),
+    )
+  );
+}
+
 /** @param {Steps} steps @param {string} origin */
 function slowPanel({ slow }, origin) {
   const [rows, aside] = leading("slow", slow, LEADING_SLOW_STEPS);
@@ -61,16 +101,11 @@ function slowPanel({ slow }, origin) {
     term("slow step", "Slow steps"),
     { id: "slow-steps", aside },
     !slow.length
-      ? note("No step took much longer than similar steps before it.")
+      ? note("No step took three times as long as similar steps before it, and 10 ms more.")
       : [
           table(
             [
-              { title: "step", cell: (row) => html("a", { href: stepOnTimeline(row) }, stepName(row)) },
-              { title: "began at", cell: (row) => clock(origin, row.from_ns) },
-              { title: "phase", cell: (row) => keyed(phaseColor(row.phase), row.phase) },
-              { title: "tokens", figure: true, cell: (row) => count(allTokens(row)) },
-              { title: "took", figure: true, cell: (row) => html("b", {}, precise(row.wall_ns)) },
-              { title: "usual", figure: true, cell: (row) => precise(row.usual_wall_ns) },
+              ...stepColumns(origin),
               { title: "where the time went", grows: true, cell: (row) => causes(row, longest) },
             ],
             rows,
@@ -180,7 +215,7 @@ function figurePanels(steps) {
       unfinished > 0 &&
         note(`Of these steps, ${count(unfinished)} did not finish. They are counted, but have no times.`),
     ),
-    by_tokens.length > 0 &&
+    by_tokens.length > phases.length &&
       panel(
         "Steps by size",
         { aside: more },
@@ -196,7 +231,7 @@ export async function stepsView() {
   return [
     hangPanels(overview),
     steps?.phases.length
-      ? [slowPanel(steps, origin), figurePanels(steps)]
+      ? [slowPanel(steps, origin), figurePanels(steps), latestPanel(steps, origin)]
       : panel(term("step", "Steps"), {}, empty(NO_STEPS)),
     energyPanel(overview),
     typeof host === "string" ? failure(host) : flamePanel(host, overview, true, null),

@@ -33,7 +33,8 @@ export const MEANINGS = {
   position:
     "The kernel's place in the graph: first what runs before the layers, then one layer, then what runs after them.",
   repeats: "How often this position runs in one replay of the graph.",
-  "slow step": "A step that took much longer than similar steps before it.",
+  "slow step":
+    "A step that took three times as long as similar steps before it, and 10 ms more, or that compiled code.",
   usual: "The median time of similar steps before it.",
   "in kernels": "Kernel time in the mean step.",
   energy: "Read from the GPU's energy counter. It includes other programs on the GPU, and leaves out the host.",

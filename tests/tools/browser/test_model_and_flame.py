@@ -158,6 +158,6 @@ def test_kernels_with_one_label_can_be_told_apart(real, laptop):
 
 
 def test_an_exported_model_leads_to_a_line_of_a_kernel(pping, demo, laptop):
-    page = laptop.open(exported(pping, demo), "model")
+    page = laptop.open(exported(pping, demo), "model?by=operator&search=gemv")
     laptop.follow(page.locator("tr", has_text="gemv").locator(".hot"))
     expect(page.get_by_role("group", name="Source").locator("[aria-current]")).to_be_in_viewport()
