@@ -7,7 +7,7 @@ const LEAST_WIDTH = 0.004;
 /** With more ends than this, the narrow children of a box share one box. */
 const MOST_ENDS = 150;
 /** So many children of the zoomed box are always drawn, so that zooming in makes progress. */
-const ALWAYS_DRAWN = 60;
+const ALWAYS_DRAWN = 20;
 
 /**
  * @typedef {object} Box

@@ -239,6 +239,7 @@ export function flamePanel(tree, overview, isHost, controls) {
       // The graph is one stop for Tab.
       tabindex: row === path.length - 1 ? 0 : -1,
       "aria-label": labelOf(box),
+      "data-key": `box ${box.id} ${box.skipped}`,
       "data-kind": node?.kind,
       "data-row": row,
       "data-parent": parent && places.get(parent),

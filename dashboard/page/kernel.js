@@ -74,7 +74,7 @@ export async function kernelView() {
 
 /** @param {Kernel} kernel */
 function roofline({ roofline: found, roofline_missing }) {
-  if (!found) return empty(`There is no roofline, because ${roofline_missing ?? "nothing was sampled"}`);
+  if (!found) return empty(`No roofline: ${roofline_missing ?? "nothing was sampled"}`);
   const amount = (
     /** @type {Maybe<number>} */ value,
     /** @type {Maybe<Pair>} */ range,

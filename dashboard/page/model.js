@@ -129,6 +129,7 @@ function opener({ level, key, label }, isOpen) {
   const link = {
     href: here({ [level]: isOpen ? "-" : key, ...below }),
     "aria-expanded": String(isOpen),
+    "data-key": `${level} ${key}`,
     id: isOpen && level === "module" && "opened",
     tip: label.length > 40 && label,
   };

@@ -76,7 +76,7 @@ function collectives(time) {
     `Time in collectives: ${parts.map(([part, text]) => `${duration(part)} ${text}`).join(", ") || "none"}.`,
     time.start_wait_ns > 0 && ` One wait of ${duration(time.start_wait_ns)} at the start is left out.`,
     " ",
-    html("a", { href: to("ranks") }, "Compare the ranks"),
+    html("a", { href: to("ranks") }, "See the ranks and collectives"),
   );
 }
 
@@ -93,7 +93,7 @@ export function wallTimePanel({ timeline }) {
   const { wall_ns, phases, longest_gaps, coverage } = timeline;
   const phase = phases.find((each) => each.phase === parameter("idle"));
   const idle = phase ?? timeline.idle;
-  const scope = phase ? ` in ${phase} steps` : "";
+  const scope = phase ? ` in ${phase.phase} steps` : "";
   const row = (/** @type {Child} */ name, /** @type {number} */ value, whole = (phase ?? timeline).wall_ns) => ({
     name,
     value,

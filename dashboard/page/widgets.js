@@ -120,7 +120,7 @@ export function leading(name, all, usual) {
   const isAll = parameter(name) === "all";
   const link = html(
     "a",
-    { href: here({ [name]: isAll ? null : "all" }) },
+    { href: here({ [name]: isAll ? null : "all" }), "data-key": `all ${name}` },
     isAll ? "Show fewer" : `Show all ${all.length}`,
   );
   return [isAll ? all : all.slice(0, usual), link];

@@ -46,6 +46,8 @@ def test_the_first_screen_has_the_budget_and_leads_to_the_late_rank(real, laptop
         assert abs(sum(map(milliseconds, times)) - mean) < 0.005 * len(times)
     # The size of the messages was not recorded, so the time at the links' peak is an estimate.
     expect(page.locator("#budget tr", has_text="all-reduce").locator(".estimate").first).to_contain_text("~")
+    laptop.follow(page.locator("#budget").get_by_role("link", name="waiting for the host"))
+    expect(page.get_by_role("heading", name="What the host ran meanwhile in decode steps")).to_be_in_viewport()
     laptop.assert_sound()
 
     laptop.follow(page.get_by_role("link", name="waiting for other ranks"))

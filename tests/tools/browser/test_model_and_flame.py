@@ -42,6 +42,7 @@ def test_the_model_leads_from_a_module_to_an_operator_a_kernel_and_a_line(real, 
     page.get_by_role("link", name="QKVParallelLinear").focus()
     laptop.press("Enter")
     expect(page.get_by_role("link", name="QKVParallelLinear")).to_have_attribute("aria-expanded", "true")
+    expect(page.get_by_role("link", name="QKVParallelLinear")).to_be_focused()
     operator = page.locator("tr:has(.depth-1)")
     expect(operator).to_contain_text(re.compile(r"aten::addmm\s*888 x 640 x 2880"))
     # Each of 36 calls has 2 x 888 x 640 x 2880 FLOPs. They take 287.4 us, and a B200 does 2,250 TFLOP/s.
@@ -105,16 +106,17 @@ def test_a_search_of_the_flame_graph_counts_matches_and_keeps_the_zoom(real, lap
     block = page.locator(".flame").get_by_role("link", name="TransformerBlock ×36")
     block.focus()
     page.keyboard.press("ArrowDown")
+    page.keyboard.press("ArrowRight")
     laptop.press("Enter")
     zoomed = page.locator(".flame [tabindex='0']")
-    expect(zoomed).to_contain_text("MLPBlock ×36")
+    expect(zoomed).to_contain_text("OAIAttention ×36")
     expect(zoomed).to_be_focused()
     page.get_by_role("searchbox").fill("multimem_all_reduce_kernel")
     # The experts, the attention and the embedding each end with it. It has 2,119,548 of about 10.8 million ns.
     expect(page.locator("#flame").get_by_role("status")).to_have_text(
         "3 matches, with 19.6% of kernel time. The zoomed box has 1 of them."
     )
-    expect(zoomed).to_contain_text("MLPBlock ×36")
+    expect(zoomed).to_contain_text("OAIAttention ×36")
     expect(page.locator(".flame .found")).to_have_count(1)
 
 
