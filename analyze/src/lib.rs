@@ -67,3 +67,4 @@ pub use selection::{Filter, Selection, SelectionError};
 pub use stacks::{module_labels, shown_stack, telling_frame};
 pub use stalls::{dominant_stall, is_not_issued, plain_words};
 pub use step_meter::SimilarSteps;
+pub use timeline::{ExplainedGap, GapAt};

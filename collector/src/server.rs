@@ -334,12 +334,15 @@ fn describe_session(config: &Config) -> Session {
         ("retain_summary_seconds", summaries.as_secs()),
         ("max_size_bytes", max_bytes),
     ];
+    let only_ranges = config.ranges.is_limited().then_some((Session::ONLY_CAPTURE_RANGES, 1));
     Session {
         started: now(),
         version: env!("CARGO_PKG_VERSION").into(),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         command: capture::secrets::clean_command(&config.command),
-        settings: BTreeMap::from(settings.map(|(name, value)| (name.to_owned(), value.to_string()))),
+        settings: BTreeMap::from_iter(
+            settings.into_iter().chain(only_ranges).map(|(name, value)| (name.to_owned(), value.to_string())),
+        ),
         simulated: config.simulated,
         ..Session::default()
     }

@@ -40,9 +40,15 @@ export const to = (view, values = {}) => `#/${view}${queryString({ ...parameters
 /** This view, with some values changed. @param {Query} changes */
 export const here = (changes) => to(viewName(), { ...current().values, at: null, ...changes });
 
-/** The timeline around an interval. @param {number} start @param {number} length */
-export const toTimeline = (start, length) =>
-  to("timeline", { start: Math.floor(start - length / 4), end: Math.ceil(start + length * 1.25) });
+/**
+ * The timeline around an interval, which it marks.
+ * @param {number} start @param {number} length @param {Maybe<number>} [rank] Its lanes are scrolled into view.
+ */
+export function toTimeline(start, length, rank) {
+  const margin = Math.max(length / 4, 1000);
+  const view = { start: Math.floor(start - margin), end: Math.ceil(start + length + margin) };
+  return to("timeline", { ...view, mark: [start, length, rank].join().replace(/,$/, "") });
+}
 
 /** Changes values without adding to the browser's history. @param {Query} changes */
 export const replace = (changes) => location.replace(here(changes));

@@ -16,7 +16,16 @@ interface Inputs {
   has_steps: boolean;
   ranks: number[];
   ranges: string[];
-  inputs: { index: number; name: string; kind: string; span: Maybe<Interval>; events: Interval[] }[];
+  inputs: {
+    index: number;
+    name: string;
+    kind: string;
+    live: boolean;
+    recording: string;
+    collectors: { from_ns: number; to_ns: Maybe<number>; failure: Maybe<string> }[];
+    span: Maybe<Interval>;
+    events: Interval[];
+  }[];
   devices: { index: number; name: string }[];
 }
 
@@ -86,6 +95,10 @@ interface Lane {
   kind: string;
   title: string;
   group: string;
+  input: number;
+  pid: number;
+  rank: Maybe<number>;
+  sleeping: boolean;
   events: Maybe<Record<"start_ns" | "duration_ns" | "label" | "depth", number[]> & { value: Maybe<number>[] }>;
   buckets: Maybe<Record<"index" | "busy" | "count" | "label", number[]>>;
   levels: Maybe<Record<"start_ns" | "bytes", number[]>>;
@@ -95,7 +108,23 @@ interface Label {
   class: string;
   name: Maybe<string>;
 }
+interface Intervals {
+  input: number;
+  pid: Maybe<number>;
+  spans: Interval[];
+}
+interface ExplainedGap extends Interval, Pick<Gap, "previous" | "next" | "host_code"> {
+  state: "gap";
+  unknown: Maybe<string>;
+  profiler_ns: number;
+  causes: IdleCause[];
+}
 interface Slice extends Interval {
+  origin: string;
+  unreadable: string[];
+  missing: (Intervals & { cause: string })[];
+  selected: Intervals[];
+  selected_span: Maybe<Interval>;
   events: Interval[];
   building: Maybe<{ done: number; total: number }>;
   bucket_ns: number;
@@ -122,6 +151,7 @@ interface ChangedRow {
   old_label: Maybe<string>;
   status: string;
   name?: string;
+  old_name?: Maybe<string>;
   class?: string;
   detail?: Maybe<string>;
   time_ns: Maybe<Change>;
@@ -157,6 +187,7 @@ interface RequestRow extends Record<Latency, Maybe<number>> {
   cut: boolean;
   seen_from: number;
   seen_ns: number;
+  at_least: Record<string, Maybe<number> | undefined>;
   steps: number;
   causes_ns: Counts;
   prompt_tokens: Maybe<number>;
@@ -168,10 +199,12 @@ interface Requests {
   latencies: Record<string, Maybe<{ p50: number; p95: number; p99: number }>>;
   notes: string[];
   total: number;
+  incomplete: number;
   requests: RequestRow[];
   histogram: { low_ns: number; high_ns: number; count: number }[];
 }
 interface RequestStep {
+  pid: number;
   number: number;
   rank: Maybe<number>;
   phase: string;
@@ -202,7 +235,8 @@ interface Answers {
   tree: Tree;
   timeline: Slice;
   diff: Diff;
-  series: { points: SeriesPoint[] };
+  gap: ExplainedGap | { state: "busy" | "before_all_work" | "after_all_work" };
+  series: { points: SeriesPoint[]; launched: Maybe<Interval> };
   requests: Requests;
   request: { origin: string; request: Story };
 }

@@ -1,6 +1,7 @@
 // Answers come from the server, or from the exported file itself.
 
 import { SELECTORS, parameters, queryString } from "./address.js";
+import { withZones } from "./times.js";
 
 const embedded = document.getElementById("saved")?.textContent;
 
@@ -19,15 +20,42 @@ const cache = new Map();
 
 export const forgetAnswers = () => cache.clear();
 
-/** @param {string} url */
+export const server = {
+  /** Differs from one start of the server to the next. */
+  instance: "",
+  /** What it last said that it serves. @type {Maybe<Inputs>} */
+  inputs: null,
+  /** While the page is paused, the instant at which every answer ends. @type {Maybe<number>} */
+  asOf: null,
+  /** Called when another server answers. */
+  onRestart: () => {},
+};
+
+/** An error's cause is "offline" or "token" if the page has lost its server. @param {string} url */
 async function request(url) {
   const response = await fetch(url).catch(() => {
-    throw new Error("The server does not answer. Is pping still running?");
+    throw new Error("The server does not answer. Is pping still running?", { cause: "offline" });
   });
+  const [before, instance] = [server.instance, response.headers.get("pping-instance")];
+  server.instance = instance ?? before;
+  if (before && before !== server.instance) {
+    // The answer may be about another recording than the rest of the page, so nothing is kept of either.
+    forgetAnswers();
+    server.asOf = null;
+    server.onRestart();
+    throw new Error("The server was restarted.");
+  }
+  if (response.status === 401) throw new Error("The server needs its token.", { cause: "token" });
   const answer = await response.json().catch(() => null);
-  if (!response.ok || !answer) throw new Error(answer?.error ?? `The server answered with status ${response.status}.`);
-  return answer;
+  if (response.ok && answer) return answer;
+  // A proxy answers in the place of a server that is gone.
+  const cause = instance || answer ? undefined : "offline";
+  throw new Error(answer?.error ?? `The server answered with status ${response.status}.`, { cause });
 }
+
+/** Whether the server's inputs differ from those that the page shows. */
+export const haveInputsChanged = async () =>
+  JSON.stringify(await request("api/v1/inputs")) !== JSON.stringify(server.inputs);
 
 /**
  * A route's answer for the selection in the address.
@@ -42,12 +70,14 @@ export async function get(route, values = {}) {
     if (answer.error) throw new Error(answer.error);
     return answer;
   }
-  const url = `api/v1/${route}${queryString(route === "inputs" ? {} : { ...parameters(SELECTORS), ...values })}`;
-  if (route === "timeline") return request(url);
-  if (cache.size >= MOST_CACHED) forgetAnswers();
+  const selection = ["inputs", "gap"].includes(route) ? {} : { ...parameters(SELECTORS), as_of: server.asOf };
+  const url = `api/v1/${route}${queryString(withZones({ ...selection, ...values }, server.inputs))}`;
+  if (route === "timeline" || route === "gap") return request(url);
   const answer = cache.get(url) ?? request(url);
+  cache.delete(url);
+  if (cache.size >= MOST_CACHED) cache.delete([...cache.keys()][0]);
   cache.set(url, answer);
-  answer.catch(() => cache.delete(url));
+  answer.catch(() => cache.get(url) === answer && cache.delete(url));
   return answer;
 }
 

@@ -1,17 +1,18 @@
 // Two windows, ranges or inputs side by side.
 
-import { parameter, parameters, to } from "./address.js";
-import { NEEDS_SERVER, get, messageOf, saved } from "./api.js";
+import { SELECTORS, parameter, parameters, queryString, to } from "./address.js";
+import { NEEDS_SERVER, get, messageOf, saved, server } from "./api.js";
 import { html } from "./dom.js";
 import { UNKNOWN, capitalized, count, duration, largest, percent, sentence, signed, words } from "./format.js";
 import { selectorFields } from "./selectors.js";
 import { reasonsOf } from "./stalls.js";
 import { table } from "./table.js";
 import { explained, meaning } from "./terms.js";
+import { exactOffset, withZones } from "./times.js";
 import { choice, empty, estimate, failure, field, kernelLink, note, panel, tiles } from "./widgets.js";
 
 /** @typedef {import("./format.js").Spell} Spell */
-/** @typedef {{name: Child, change: Change}} Compared */
+/** @typedef {{name: Child, change: Change, links?: (string | false)[]}} Compared */
 
 const SIDE_SELECTORS = ["input", "range", "rank", "device", "from", "to"];
 const NAMES = ["old", "new"].flatMap((side) => SIDE_SELECTORS.map((name) => `${side}_${name}`));
@@ -29,7 +30,11 @@ const METRICS = [
   "samples",
 ];
 const MOST_ROWS = 15;
-const HALVING_POINTS = 500;
+/** As many as the overview asks for, so that both share one answer. */
+const SERIES_POINTS = 48;
+
+/** The halves of a live capture move. They stand still once the reader has begun to edit them. */
+let usual = { key: "", isEdited: false, sides: /** @type {[Query, string]} */ ([{}, ""]) };
 
 /**
  * Until sides are chosen: the first two inputs, or the halves of one.
@@ -40,40 +45,59 @@ async function usualSides({ inputs }) {
   if (inputs.length > 1 && !parameter("input"))
     return [{ old_input: 0, new_input: 1 }, `${inputs[0].name} is the old side, and ${inputs[1].name} the new.`];
   // A kernel belongs to the window in which it was launched, which can be long before the last one ends.
-  const { points } = await get("series", { points: HALVING_POINTS });
-  const busy = points.filter((point) => Object.keys(point.time_by_class ?? {}).length);
-  const span = busy.length
-    ? { from_ns: busy[0].from_ns, to_ns: busy[busy.length - 1].to_ns }
-    : (await get("overview")).window.events;
+  const span =
+    (await get("series", { points: SERIES_POINTS, trim: "true" })).launched ?? (await get("overview")).window.events;
   if (!span) throw new Error("There is nothing to compare in this selection.");
-  const [from, middle, end] = [span.from_ns, Math.floor((span.from_ns + span.to_ns) / 2), span.to_ns + 1].map(
-    (time) => `${time}ns`,
-  );
+  const middle = Math.floor((span.from_ns + span.to_ns) / 2);
+  const [old_from, old_to, new_from, new_to] = [span.from_ns, middle, middle + 1, span.to_ns + 1].map(exactOffset);
   return [
-    { last: null, old_from: from, old_to: middle, new_from: middle, new_to: end },
+    { old_from, old_to, new_from, new_to },
     "The first half of the time in which work was launched is the old side, and the second half the new.",
   ];
 }
 
-/** @param {Inputs} inputs @param {string} remark */
-function sidesForm(inputs, remark) {
+/** @param {Inputs} inputs @returns {Promise<[Query, string]>} */
+async function sidesInUse(inputs) {
+  const key = server.instance + queryString(parameters(SELECTORS));
+  if (NAMES.some(parameter) && !saved) {
+    usual.isEdited = false;
+    return [parameters(NAMES), "A field that a side leaves empty comes from the selectors at the top of the page."];
+  }
+  if (usual.key !== key || !usual.isEdited) {
+    const sides = await usualSides(inputs);
+    if (usual.key !== key || !usual.isEdited) usual = { key, isEdited: false, sides };
+  }
+  return usual.sides;
+}
+
+/** The selectors that show one side in another view. @param {Query} sides @param {string} side @returns {Query} */
+function selectionOf(sides, side) {
+  const own = SIDE_SELECTORS.map((name) => [name, String(sides[`${side}_${name}`] ?? "")]).filter(([, value]) => value);
+  const hasWindow = own.some(([name]) => name === "from" || name === "to");
+  return { ...(hasWindow ? { last: null, from: null, to: null } : {}), ...Object.fromEntries(own) };
+}
+
+/** @param {Inputs} inputs @param {Query} sides @param {string} remark */
+function sidesForm(inputs, sides, remark) {
   const onsubmit = (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
     event.preventDefault();
-    location.hash = to("compare", /** @type {Query} */ (Object.fromEntries(new FormData(event.target))));
+    const values = /** @type {Query} */ (Object.fromEntries(new FormData(event.target)));
+    location.hash = to("compare", withZones(values, inputs));
   };
-  const metrics = [["", "Usual"], ...METRICS.map((name) => [name, name])];
+  const oninput = () => (usual.isEdited = true);
+  const metrics = [["", "Default"], ...METRICS.map((name) => [name, name])];
   const side = (/** @type {string} */ name) =>
-    html("div.fields", {}, html("b", {}, capitalized(name)), selectorFields(inputs, SIDE_SELECTORS, `${name}_`));
+    html("div.fields", {}, html("b", {}, capitalized(name)), selectorFields(inputs, SIDE_SELECTORS, sides, `${name}_`));
   return panel(
     "Compare",
     {},
     !saved &&
       html(
         "form.sides",
-        { onsubmit },
+        { onsubmit, oninput },
         html("div", {}, side("old"), side("new")),
         field(
-          explained("Metric", "The figure to lead with. kernel-mean suits sides of different lengths."),
+          explained("Metric", "The figure that is shown first. Use kernel-mean for sides of different lengths."),
           choice(parameter("metric"), metrics, { name: "metric" }),
         ),
         html("button", {}, "Compare"),
@@ -84,15 +108,13 @@ function sidesForm(inputs, remark) {
 
 export async function compareView() {
   const inputs = await get("inputs");
-  const [sides, remark] =
-    NAMES.some(parameter) && !saved
-      ? [parameters(NAMES), "What a side leaves open comes from the selectors above."]
-      : await usualSides(inputs);
-  const [diff, overview] = await Promise.all([
-    get("diff", { ...sides, metric: parameter("metric"), top: MOST_ROWS }).catch(messageOf),
-    get("overview"),
-  ]);
-  return [sidesForm(inputs, remark), typeof diff === "string" ? failure(diff) : differences(diff, overview)];
+  const [sides, remark] = await sidesInUse(inputs);
+  const diff = await get("diff", { ...sides, metric: parameter("metric"), top: MOST_ROWS, disjoint: "true" }).catch(
+    (error) => (error.cause ? Promise.reject(error) : messageOf(error)),
+  );
+  const form = sidesForm(inputs, sides, remark);
+  if (typeof diff === "string") return [form, failure(diff)];
+  return [form, differences(diff, sides, diff.stalls.length ? await get("overview") : null)];
 }
 
 /** @param {Change} change */
@@ -116,11 +138,16 @@ function changes(subject, rows, spell, isEstimate = false) {
       html(`i.${tone(change)}`, { style: `width: ${width}%; margin-left: ${change.delta < 0 ? 50 - width : 50}%` }),
     );
   };
+  /** @param {number} value @param {string} side @param {string | false} [href] */
+  const figure = (value, side, href) => {
+    const text = estimate(spell(value), isEstimate);
+    return href ? html("a", { href, tip: `Open this kernel on the ${side} side.` }, text) : text;
+  };
   return table(
     [
       { title: subject, cell: ({ name }) => name },
-      { title: "old", figure: true, cell: ({ change }) => estimate(spell(change.old), isEstimate) },
-      { title: "new", figure: true, cell: ({ change }) => estimate(spell(change.new), isEstimate) },
+      { title: "old", figure: true, cell: ({ change, links }) => figure(change.old, "old", links?.[0]) },
+      { title: "new", figure: true, cell: ({ change, links }) => figure(change.new, "new", links?.[1]) },
       { title: "difference", figure: true, cell: ({ change }) => estimate(signed(change.delta, spell), isEstimate) },
       { title: "", cell: ({ change }) => swing(change) },
       { title: "relative", figure: true, cell: ({ change }) => relative(change) },
@@ -130,8 +157,24 @@ function changes(subject, rows, spell, isEstimate = false) {
   );
 }
 
-/** @param {Diff} diff @param {Overview} overview */
-function differences(diff, overview) {
+/**
+ * A kernel's name leads to the new side, unless it only ran on the old. An exported file holds no page of one side.
+ * @param {ChangedRow} row @param {Query} sides
+ */
+function rowLinks({ name, old_name, label, detail, status }, sides) {
+  if (!name || saved) return { label: html("span.clipped", { tip: name ? label : detail }, label), links: [] };
+  const [old, fresh] = [selectionOf(sides, "old"), selectionOf(sides, "new")];
+  return {
+    label: kernelLink({ name, label }, status === "gone" ? old : fresh),
+    links: [
+      status !== "new" && to("kernel", { ...old, name: old_name ?? name }),
+      status !== "gone" && to("kernel", { ...fresh, name }),
+    ],
+  };
+}
+
+/** @param {Diff} diff @param {Query} sides @param {Maybe<Overview>} overview It explains the stall reasons. */
+function differences(diff, sides, overview) {
   const { headline, steps, settings } = diff;
   const elsewhere = headline.verdict === "noise" && diff.any_change && ", but other figures changed";
   const spell = ["launches", "samples"].includes(headline.metric) ? count : duration;
@@ -145,12 +188,10 @@ function differences(diff, overview) {
     const key = /** @type {const} */ (["time_ns", "samples", "launches"]).find((name) => all.some((row) => row[name]));
     const rows = all.slice(0, MOST_ROWS).flatMap((row) => {
       const change = key && row[key];
-      const label = row.name
-        ? kernelLink({ name: row.name, label: row.label })
-        : html("span.clipped", { tip: row.detail }, row.label);
+      const { label, links } = rowLinks(row, sides);
       const status =
         row.status !== "both" && html("span.tag", { tip: row.old_label && `It was ${row.old_label}.` }, row.status);
-      return change ? [{ name: html("span.beside", {}, label, status), change }] : [];
+      return change ? [{ name: html("span.beside", {}, label, status), change, links }] : [];
     });
     return panel(
       title,
@@ -158,7 +199,7 @@ function differences(diff, overview) {
       rows.length ? changes(subject, rows, key === "time_ns" ? duration : count, subject === "line") : empty(whyEmpty),
     );
   };
-  const reasons = reasonsOf(overview.totals.stall_families, overview.stall_words);
+  const reasons = overview && reasonsOf(overview.totals.stall_families, overview.stall_words);
   return [
     tiles([
       [capitalized(headline.label), relative(headline), [verdict(headline), elsewhere]],
@@ -193,7 +234,7 @@ function differences(diff, overview) {
     costs("Classes", "class", diff.classes, "No kernel was measured on both sides"),
     costs("Call sites", "call site", diff.call_sites, "This needs stacks on both sides"),
     costs("Source lines", "line", diff.lines, "This needs PC samples and line tables on both sides"),
-    diff.stalls.length > 0 &&
+    reasons &&
       panel(
         "Warp states",
         { aside: "shares of the samples" },

@@ -69,10 +69,15 @@ export const address = (pc) => pc.toString(16).padStart(4, "0");
 /** @param {Owner} owner */
 export const ownerName = ({ rank, device, pid }) => (rank === null ? `GPU ${device} (pid ${pid})` : `rank ${rank}`);
 
+/** @type {Intl.DateTimeFormatOptions} */
+const TO_MILLISECONDS = { hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 };
+
 /** The local time of day, or the seconds of a file that states no date. @param {string} origin @param {number} offset */
 export function clock(origin, offset) {
   const time = new Date((Number(origin) + offset) / 1e6);
-  return time.getUTCFullYear() < 2001 ? `${(time.getTime() / 1000).toFixed(3)} s` : time.toLocaleTimeString("en-GB");
+  return time.getUTCFullYear() < 2001
+    ? `${(time.getTime() / 1000).toFixed(3)} s`
+    : time.toLocaleTimeString("en-GB", TO_MILLISECONDS);
 }
 
 /** @param {number[]} values */

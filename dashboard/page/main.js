@@ -1,26 +1,39 @@
 // Draws the view that the address names, and again whenever a live capture has grown.
 
-import { parameter, to, viewName } from "./address.js";
-import { forgetAnswers, get, messageOf } from "./api.js";
+import { here, parameter, to, viewName } from "./address.js";
+import { forgetAnswers, get, haveInputsChanged, messageOf, saved, server } from "./api.js";
 import { moveAmongRows, revealChosenRows } from "./code.js";
 import { compareView } from "./compare.js";
 import { byId, html, update } from "./dom.js";
 import { flameView } from "./flame.js";
-import { fileName } from "./format.js";
+import { largest, sentence } from "./format.js";
 import { kernelView } from "./kernel.js";
 import { kernelsView } from "./kernels.js";
+import { badge, identityOf, namesOf, noteServerRestart, restartNotices } from "./live.js";
 import { modelView } from "./model.js";
 import { overviewView } from "./overview.js";
+import {
+  earlierPlace,
+  focusSection,
+  keepingFocus,
+  rememberPlace,
+  resetFields,
+  restorePlace,
+  watchPlaces,
+} from "./place.js";
 import { ranksView } from "./ranks.js";
 import { requestView, requestsView } from "./requests.js";
 import { rooflineView } from "./roofline.js";
 import { selectorBar } from "./selectors.js";
 import { stepsView } from "./steps.js";
 import { timelineView } from "./timeline.js";
+import { forgetLaneChoices } from "./timeline-lanes.js";
 import { watchForTooltips } from "./tooltip.js";
 import { failure } from "./widgets.js";
 
 const REFRESH_MS = 2000;
+/** These name times and lanes of one recording, and would mean something else in another. */
+const OF_ONE_RECORDING = "from to old_from old_to new_from new_to start end mark pin hide show".split(" ");
 
 /**
  * A view with a `parent` has no tab of its own.
@@ -43,14 +56,17 @@ const VIEWS = [
 
 const main = byId("main");
 const state = {
-  /** @type {Maybe<Inputs>} */
-  inputs: null,
-  isPaused: false,
+  /** The server that gave `server.inputs`. */
+  instance: "",
   /** Counts drawings, so that a slow one does not cover a later one. */
   turn: 0,
   /** What is on the page: a view, and its kernel or request. */
   subject: "",
+  /** The address has changed, and its view is not on the page yet. */
+  isArriving: true,
   hasFailed: false,
+  /** Why the figures are not being renewed. @type {Maybe<Error>} */
+  problem: null,
   refreshTimer: 0,
 };
 
@@ -64,20 +80,25 @@ function applyTheme(chosen) {
     chosen ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 }
 
-/** @param {(typeof VIEWS)[number] | undefined} view */
-function drawHeader(view) {
-  const { inputs, isPaused } = state;
-  const names = inputs?.inputs.map(({ name }) => fileName(name) || name).join(", ") ?? "";
+const currentView = () => VIEWS.find(({ name }) => name === viewName());
+
+async function togglePause() {
+  forgetAnswers();
+  // The figures on the page may be newer than the inputs that were read before them.
+  const latest = server.asOf === null && (await get("inputs").catch(() => null));
+  server.asOf = latest ? largest(latest.inputs.map(({ span }) => span?.to_ns)) : null;
+  draw();
+}
+
+function drawHeader() {
+  const [{ inputs }, view] = [server, currentView()];
+  const names = inputs ? namesOf(inputs) : "";
   const tab = (/** @type {(typeof VIEWS)[number]} */ { name, title }) =>
     html("a", { href: to(name), "aria-current": name === (view?.parent ?? view?.name) && "page" }, title);
   const otherTheme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
   const switchTheme = () => {
     applyTheme(otherTheme);
-    draw(true);
-  };
-  const pause = () => {
-    state.isPaused = !isPaused;
-    draw(true);
+    draw();
   };
   document.title = [view?.title, names, "pping"].filter(Boolean).join(" · ");
   update(
@@ -94,106 +115,138 @@ function drawHeader(view) {
         { onclick: switchTheme, "aria-label": `Use the ${otherTheme} theme`, tip: `Use the ${otherTheme} theme` },
         html("i.theme"),
       ),
-      inputs?.live &&
-        html(
-          isPaused ? "button.live.paused" : "button.live",
-          {
-            onclick: pause,
-            tip: isPaused ? "Follow the capture again." : "The capture is growing. Click to hold the figures still.",
-          },
-          isPaused ? "Paused" : "Live",
-        ),
+      badge(inputs, state.problem, togglePause),
     ),
     inputs && selectorBar(inputs),
   );
 }
 
-/** @param {string} [refreshError] */
-function drawNotices(refreshError) {
-  const isSimulated = state.inputs?.inputs.some(({ kind }) => kind === "simulated");
+function drawNotices() {
+  const [{ inputs }, { problem }] = [server, state];
   update(
     byId("notices"),
-    isSimulated &&
+    inputs?.inputs.some(({ kind }) => kind === "simulated") &&
       html(
         "p.simulated",
         {},
         html("b", {}, "Simulated."),
         " The stand-in driver made these figures up. They measure no GPU.",
       ),
-    refreshError && html("p.failure", { role: "alert" }, `These figures are no longer fresh. ${refreshError}`),
+    inputs && restartNotices(inputs, drawFrame),
+    problem && !state.hasFailed && complaint(problem, "These figures are no longer being updated. "),
   );
 }
 
-/** @param {Child} content @param {boolean} isRefresh */
-function show(content, isRefresh) {
+/** @param {unknown} error @param {string} [lead] */
+function complaint(error, lead = "") {
+  const line = failure(lead + sentence(messageOf(error)));
+  if (error instanceof Error && error.cause === "token")
+    line.append(" ", html("button", { onclick: () => location.reload() }, "Sign in"));
+  return line;
+}
+
+const drawFrame = () => keepingFocus(() => (drawHeader(), drawNotices()));
+
+/** @param {Child} content */
+function show(content) {
   const subject = [viewName(), parameter("name"), parameter("id")].join("/");
-  const isNew = subject !== state.subject;
+  const [isNew, isFirst] = [subject !== state.subject, !state.subject];
   state.subject = subject;
-  if (content instanceof Element && content.isConnected) return;
-  // The timeline's element has listeners of its own, so it is never patched or patched into.
-  if (isNew || viewName() === "timeline") main.replaceChildren();
-  const focused = document.activeElement?.getAttribute("href");
-  update(main, content);
-  // Rows change places as a capture grows, and the focus goes with its row.
-  if (isRefresh && focused && focused !== document.activeElement?.getAttribute("href")) {
-    [...main.querySelectorAll("a")]
-      .find((link) => link.getAttribute("href") === focused)
-      ?.focus({ preventScroll: true });
+  if (!(content instanceof Element && content.isConnected)) {
+    keepingFocus(() => {
+      // The timeline's element has listeners of its own, so it is never patched or patched into.
+      if (isNew || viewName() === "timeline") main.replaceChildren();
+      update(main, content);
+    }, isNew);
+    main.querySelector("canvas")?.dispatchEvent(new Event("shown"));
   }
+  if (!state.isArriving) return;
+  state.isArriving = false;
+  resetFields(!!earlierPlace());
+  if (restorePlace()) return;
   if (isNew) scrollTo(0, 0);
-  if (isNew && document.activeElement === document.body && state.turn > 1) main.focus({ preventScroll: true });
-  if (isRefresh && !isNew) return;
-  document.getElementById(parameter("at"))?.scrollIntoView({ block: "nearest" });
+  if (document.activeElement === document.body && !isFirst) main.focus({ preventScroll: true });
+  const section = document.getElementById(parameter("at"));
+  section?.scrollIntoView({ block: "nearest" });
+  if (section && !isFirst) focusSection(section);
   revealChosenRows();
 }
 
-/** @param {boolean} isRefresh The address is the same, so the reader's place is kept. */
-async function draw(isRefresh) {
-  const turn = ++state.turn;
-  const view = VIEWS.find(({ name }) => name === viewName());
+/** Nothing of one recording may stay on the page under the name of another. @param {Inputs} inputs */
+function acceptInputs(inputs) {
+  const [before, instanceBefore] = [server.inputs, state.instance];
+  [server.inputs, state.instance] = [inputs, server.instance];
+  if (!before || instanceBefore === server.instance) return;
+  noteServerRestart(before, inputs);
+  if (identityOf(before) === identityOf(inputs)) return;
+  keepingFocus(() => main.replaceChildren());
+  forgetLaneChoices();
+  history.replaceState(null, "", here(Object.fromEntries(OF_ONE_RECORDING.map((name) => [name, null]))));
+  [state.isArriving, state.subject] = [true, ""];
+  main.setAttribute("aria-busy", "true");
+}
+
+async function draw() {
+  const [turn, view] = [++state.turn, currentView()];
   clearTimeout(state.refreshTimer);
-  drawHeader(view);
-  if (!isRefresh) main.setAttribute("aria-busy", "true");
+  drawFrame();
+  if (state.isArriving) main.setAttribute("aria-busy", "true");
   try {
-    state.inputs = await get("inputs");
+    const inputs = await get("inputs");
     if (turn !== state.turn) return;
-    drawHeader(view);
-    if (!isRefresh) drawNotices();
+    acceptInputs(inputs);
+    drawFrame();
     if (!view) throw new Error(`There is no view named ${viewName()}.`);
     const content = await view.draw();
     if (turn !== state.turn) return;
-    show(content, isRefresh);
-    drawNotices();
-    state.hasFailed = false;
+    [state.hasFailed, state.problem] = [false, null];
+    drawFrame();
+    show(content);
   } catch (error) {
     // Anything but a plain Error is a fault of the page's own.
     if (!(error instanceof Error) || error.name !== "Error") console.error(error);
     if (turn !== state.turn) return;
-    if (isRefresh && !state.hasFailed) drawNotices(messageOf(error));
-    else {
-      state.hasFailed = true;
-      show(failure(messageOf(error)), isRefresh);
-    }
+    // A view that was drawn stays when it cannot be renewed. A wrong selector is no fault of the connection.
+    state.hasFailed ||= state.isArriving;
+    state.problem = error instanceof Error && (error.cause || !state.hasFailed) ? error : null;
+    drawFrame();
+    if (state.hasFailed) show(complaint(error));
   }
   main.setAttribute("aria-busy", "false");
-  if (state.inputs?.live !== false) state.refreshTimer = setTimeout(refresh, REFRESH_MS);
+  scheduleRefresh();
 }
 
-function refresh() {
-  if (state.isPaused || document.hidden) {
-    state.refreshTimer = setTimeout(refresh, REFRESH_MS);
-  } else {
-    forgetAnswers();
-    draw(true);
-  }
+/** A finished capture is watched too, since a collector may be started on it again. An imported trace never changes. */
+function scheduleRefresh() {
+  clearTimeout(state.refreshTimer);
+  const mayChange = state.problem || !server.inputs || server.inputs.inputs.some(({ collectors }) => collectors.length);
+  if (!saved && mayChange) state.refreshTimer = setTimeout(refresh, REFRESH_MS);
+}
+
+async function refresh() {
+  const turn = state.turn;
+  if (saved || main.ariaBusy === "true") return;
+  const isHeld = document.hidden || (server.asOf !== null && !state.problem);
+  const isDue = !isHeld && (state.problem || server.inputs?.live || (await haveInputsChanged().catch(() => true)));
+  if (turn !== state.turn) return;
+  if (!isDue) return scheduleRefresh();
+  forgetAnswers();
+  draw();
 }
 
 applyTheme();
 watchForTooltips();
+watchPlaces();
+server.onRestart = draw;
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   applyTheme();
-  draw(true);
+  draw();
 });
-addEventListener("hashchange", () => draw(false));
+addEventListener("hashchange", () => {
+  rememberPlace();
+  state.isArriving = true;
+  draw();
+});
+addEventListener("visibilitychange", refresh);
 addEventListener("keydown", moveAmongRows);
-draw(false);
+draw();

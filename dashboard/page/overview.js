@@ -39,7 +39,7 @@ const SERIES_POINTS = 48;
 export async function overviewView() {
   const [overview, series] = await Promise.all([
     get("overview"),
-    get("series", { points: SERIES_POINTS }).catch(messageOf),
+    get("series", { points: SERIES_POINTS, trim: "true" }).catch(messageOf),
   ]);
   const { totals } = overview;
   const hasBudget = budgetedPhases(overview.steps).length > 0;
@@ -214,7 +214,7 @@ function overTime({ classes: groups, phases, totals, origin }, points) {
   const marks = [clock(origin, stacks[0].from), `+${duration(stacks[stacks.length - 1].to - stacks[0].from)}`];
   return [
     columnChart("Kernel time by class", stacks, duration, marks),
-    note(`What was launched in each ${duration(usual)}, by class.`),
+    note(`Kernel time that ran in each ${duration(usual)}, by class.`),
     phases.length > 0 && [html("h3", {}, "By ", term("phase")), breakdown(byPhase)],
   ];
 }

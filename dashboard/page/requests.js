@@ -1,6 +1,6 @@
 // The engine's requests: how long they took, and one request's way down to its kernels.
 
-import { parameter, to, toTimeline } from "./address.js";
+import { here, parameter, to, toTimeline } from "./address.js";
 import { NEEDS_SERVER, get, saved } from "./api.js";
 import { columnChart } from "./charts.js";
 import { causeColor, classColor, phaseColor } from "./colors.js";
@@ -24,7 +24,7 @@ import {
   tiles,
 } from "./widgets.js";
 
-const [MOST_KERNELS, MOST_COLUMNS] = [12, 600];
+const [MOST_KERNELS, MOST_COLUMNS] = [12, 400];
 /** These rest on dividing steps, so they are estimates. */
 const DIVIDED_CAUSES = ["other_prefill", "host_stall", "own_work"];
 const CAUSES = ["front_end", "queued", "kv_transfer", "preempted", ...DIVIDED_CAUSES, "unexplained"];
@@ -40,16 +40,31 @@ const causeParts = ({ causes_ns }) =>
     return { name: words(cause), value, color: causeColor(cause), estimated, tip };
   });
 
+/** @type {Record<string, string>} */
+const STATE_MEANINGS = {
+  unfinished: "Its end is not in this selection: it is still running, is stuck, or ended later.",
+  aborted: "It was cancelled before it had finished.",
+  cut: "Its arrival is not in this selection, so its figures are those of its later part.",
+};
+
 /** @param {RequestRow} request */
-const stateTags = ({ state, cut }) => [
-  state !== "finished" && html("span.tag", {}, state),
-  cut &&
-    html(
-      "span.tag",
-      { tip: "Its arrival is not among the events, so its figures are those of its later part." },
-      "cut",
-    ),
-];
+const stateTags = ({ state, cut }) =>
+  [state !== "finished" && state, cut && "cut"].map(
+    (name) => name && html("span.flag", { tip: STATE_MEANINGS[name] }, name),
+  );
+
+/** @param {string} text */
+const atLeast = (text) => html("span", { tip: "A lower bound: its start or its end is not recorded." }, `≥ ${text}`);
+
+/** A latency, or the least that it can be. @param {RequestRow} request @param {Latency} name */
+const latencyOf = ({ at_least, ...request }, name) =>
+  typeof at_least[name] === "number" ? atLeast(duration(at_least[name])) : duration(request[name]);
+
+/** @param {RequestRow} request */
+const requestLink = ({ id }) =>
+  saved && !saved.answers[`request/${id}`]
+    ? html("span.clipped", { tip: `This file does not hold this request's details. ${NEEDS_SERVER}` }, id)
+    : html("a.clipped", { href: to("request", { id }) }, id);
 
 /** @param {Requests["histogram"]} bins */
 function distribution(bins) {
@@ -74,11 +89,13 @@ export async function requestsView() {
   const answer = await get("requests", {
     sort: key,
     order: isAscending ? "asc" : "desc",
+    bounds: "true",
+    incomplete: parameter("only") && "true",
     id: search,
     offset: firstRow(),
     limit: PAGE_ROWS,
   });
-  if (!answer.total && !search) {
+  if (!answer.total && !search && !parameter("only")) {
     return panel(
       "Requests",
       {},
@@ -86,7 +103,9 @@ export async function requestsView() {
       answer.notes.map((text) => note(sentence(text))),
     );
   }
-  const rows = answer.requests.filter(({ id }) => !saved || id.includes(search));
+  const rows = answer.requests.filter(
+    ({ id, total_ns }) => !saved || (id.includes(search) && (!parameter("only") || total_ns === null)),
+  );
   /** @param {import("./terms.js").Term} name @param {Latency} latency @returns {[Child, Child, Child]} */
   const spread = (name, latency) => {
     const { p50, p95, p99 } = answer.latencies[latency] ?? {};
@@ -102,8 +121,13 @@ export async function requestsView() {
     title,
     key: name,
     figure: true,
-    order: (row) => row[name],
-    cell: (row) => estimate((name.endsWith("_ns") ? duration : count)(row[name]), name === "gpu_ns"),
+    order: (row) => row[name] ?? row.at_least[name],
+    cell: (row) =>
+      name === "prompt_tokens" || name === "output_tokens"
+        ? count(row[name])
+        : name === "gpu_ns"
+          ? estimate(duration(row[name]))
+          : latencyOf(row, name),
   });
   /** @type {import("./table.js").Column<RequestRow>[]} */
   const columns = [
@@ -111,8 +135,7 @@ export async function requestsView() {
       title: "request",
       key: "id",
       order: (row) => row.id,
-      cell: (row) =>
-        html("span.beside", {}, html("a.clipped", { href: to("request", { id: row.id }) }, row.id), stateTags(row)),
+      cell: (row) => html("span.beside", {}, requestLink(row), stateTags(row)),
     },
     figure("latency", "total_ns"),
     { title: "where it went", cell: (row) => html("span.long", {}, bar(causeParts(row), longest)) },
@@ -136,6 +159,16 @@ export async function requestsView() {
       spread("TTFT", "ttft_ns"),
       spread("TPOT", "tpot_ns"),
     ]),
+    (answer.incomplete > 0 || parameter("only")) &&
+      html(
+        "p.caution",
+        {},
+        `${counted(answer.incomplete, "request is", "requests are")} unfinished, aborted or cut, `,
+        "and left out of the median latency and the chart. The table sorts them by their time so far. ",
+        parameter("only")
+          ? html("a", { href: here({ only: null, page: null }) }, "Show all requests")
+          : html("a", { href: here({ only: "incomplete", page: null }) }, "Show only those"),
+      ),
     panel(
       ["Requests by ", term("latency")],
       { aside: "on a logarithmic scale" },
@@ -147,7 +180,7 @@ export async function requestsView() {
       { aside: [legend(CAUSES.map(causeKey)), searchField("Search ids")] },
       rows.length
         ? sortedTable(columns, rows, "total_ns", saved ? undefined : answer.total)
-        : empty("No id matches the search"),
+        : empty("No request matches"),
       saved &&
         answer.requests.length < answer.total &&
         note(`This file holds the slowest ${count(answer.requests.length)}. ${NEEDS_SERVER}`),
@@ -170,16 +203,20 @@ export async function requestView() {
       {},
       html("h1", {}, html("a.quiet.faint", { href: to("requests") }, "Requests / "), request.id),
       stateTags(request),
-      html("a.button", { href: toTimeline(request.seen_from, request.seen_ns) }, "On the timeline →"),
+      html(
+        "a.button",
+        { href: toTimeline(request.seen_from, request.at_least.total_ns ?? request.seen_ns) },
+        "On the timeline →",
+      ),
     ),
     tiles([
       [
         term("latency", "Latency"),
-        duration(request.total_ns),
+        latencyOf(request, "total_ns"),
         `${count(request.prompt_tokens)} tokens in, ${count(request.output_tokens)} out`,
       ],
-      [term("queue", "Queue"), duration(request.queue_ns)],
-      [term("TTFT"), duration(request.ttft_ns)],
+      [term("queue", "Queue"), latencyOf(request, "queue_ns")],
+      [term("TTFT"), latencyOf(request, "ttft_ns")],
       [term("TPOT"), duration(request.tpot_ns)],
       [term("GPU time"), estimate(duration(request.gpu_ns)), `in ${counted(request.steps, "step")}`],
     ]),
@@ -226,21 +263,57 @@ export async function requestView() {
             note(gpu_method),
           ],
     ),
-    panel(["Its ", term("step", "steps")], {}, steps.length ? stepsOf(steps) : empty("It was in no recorded step")),
+    panel(
+      ["Its ", term("step", "steps")],
+      {},
+      steps.length ? stepsOf(steps, request) : empty("It was in no recorded step"),
+    ),
   ];
 }
 
-/** @param {RequestStep[]} steps */
-function stepsOf(steps) {
-  const onTimeline = (/** @type {RequestStep} */ step) => toTimeline(step.from, step.wall_ns ?? 0);
-  const drawn = steps.filter((step) => step.rank === steps[0].rank).slice(0, MOST_COLUMNS);
-  const stacks = drawn.map((step, index) => ({
-    from: index,
-    to: index + 1,
-    parts: [{ value: step.wall_ns ?? 0, color: phaseColor(step.phase) }],
-    tip: `step ${step.number}\n${step.phase}, ${duration(step.wall_ns)}`,
-    href: onTimeline(step),
-  }));
+/**
+ * One column for each step, or for each few steps if they are many. It shows the longest of them on any rank, so that no
+ * stall is hidden.
+ * @param {RequestStep[]} steps @param {(step: RequestStep) => number} lengthOf
+ */
+function stepChart(steps, lengthOf) {
+  /** The ranks' rows of one step stand together. @type {RequestStep[][]} */
+  const turns = [];
+  for (const step of steps) {
+    const latest = turns.at(-1);
+    if (latest?.[0].number === step.number && latest.every(({ pid }) => pid !== step.pid)) latest.push(step);
+    else turns.push([step]);
+  }
+  const width = Math.ceil(turns.length / MOST_COLUMNS);
+  const stacks = Array.from({ length: Math.ceil(turns.length / width) }, (_, index) => {
+    const own = turns.slice(index * width, (index + 1) * width).flat();
+    const step = own.reduce((longest, other) => (lengthOf(other) > lengthOf(longest) ? other : longest));
+    const [length, isOpen] = [lengthOf(step), step.wall_ns === null];
+    const lines = [
+      `step ${step.number}${step.rank === null ? "" : ` of rank ${step.rank}`}`,
+      `${step.phase}, ${isOpen ? "unfinished after " : ""}${duration(length)}`,
+      width > 1 && `The longest of steps ${own[0].number} to ${own[own.length - 1].number}.`,
+    ];
+    const parts = [{ value: length, color: isOpen ? causeColor("other_prefill") : phaseColor(step.phase) }];
+    const href = toTimeline(step.from, length, step.rank);
+    return { from: index, to: index + 1, parts, tip: lines.filter(Boolean).join("\n"), href };
+  });
+  const marks = [steps[0], steps[steps.length - 1]].map(({ number }) => `step ${number}`);
+  return [
+    columnChart("Wall time of its steps", stacks, duration, marks),
+    width > 1 && note(`All ${count(turns.length)} steps are shown. Each column is the longest of ${width} steps.`),
+  ];
+}
+
+/** @param {RequestStep[]} steps @param {RequestRow} request */
+function stepsOf(steps, request) {
+  const end = request.seen_from + (request.at_least.total_ns ?? request.seen_ns);
+  // A step that did not end is known to have lasted only if it is the last one of a request that did not end either.
+  const isStuck = (/** @type {RequestStep} */ step) =>
+    request.state === "unfinished" && step.number === steps[steps.length - 1].number && step.from >= 0;
+  const lengthOf = (/** @type {RequestStep} */ step) =>
+    step.wall_ns ?? (isStuck(step) ? Math.max(0, end - step.from) : 0);
+  const onTimeline = (/** @type {RequestStep} */ step) => toTimeline(step.from, lengthOf(step), step.rank);
   /**
    * @param {string} title
    * @param {(step: RequestStep) => Maybe<number>} order
@@ -253,12 +326,7 @@ function stepsOf(steps) {
     cell: (/** @type {RequestStep} */ step) => spell(order(step)),
   });
   return [
-    columnChart(
-      "Wall time of its steps",
-      stacks,
-      duration,
-      [drawn[0], drawn[drawn.length - 1]].map(({ number }) => `step ${number}`),
-    ),
+    stepChart(steps, lengthOf),
     sortedTable(
       [
         {
@@ -268,7 +336,11 @@ function stepsOf(steps) {
         },
         { title: "phase", order: (step) => step.phase, cell: (step) => keyed(phaseColor(step.phase), step.phase) },
         figure("rank", (step) => step.rank, count),
-        figure("wall time", (step) => step.wall_ns, duration),
+        {
+          ...figure("wall time", (step) => step.wall_ns ?? (lengthOf(step) || null), duration),
+          cell: (step) =>
+            step.wall_ns === null && lengthOf(step) ? atLeast(duration(lengthOf(step))) : duration(step.wall_ns),
+        },
         figure("idle", (step) => step.idle_ns, duration),
         figure("requests", (step) => step.batch_requests, count),
         figure("tokens", (step) => step.batch_prefill_tokens + step.batch_decode_tokens, count),

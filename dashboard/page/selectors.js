@@ -1,10 +1,11 @@
 // The controls that narrow what every view shows.
 
-import { SELECTORS, here, parameter } from "./address.js";
+import { SELECTORS, here, parameter, parameters } from "./address.js";
 import { NEEDS_SERVER, saved } from "./api.js";
 import { html } from "./dom.js";
-import { capitalized } from "./format.js";
+import { capitalized, fileName } from "./format.js";
 import { explained, meaning } from "./terms.js";
+import { isTimeName, withZone, withoutOwnZone } from "./times.js";
 import { choice, field, textField } from "./widgets.js";
 
 const PHASES = ["prefill", "decode", "mixed", "other", "between", "startup"];
@@ -16,21 +17,38 @@ const WINDOWS = [
   ["1h", "hour"],
 ];
 const TIME_HELP =
-  "A time of day on the server's clock, such as 03:12:30, or an offset on the timeline, such as 1500ms.";
+  "Any time that this page or pping prints: a time of day in your time zone (03:12:30), a date and a time, " +
+  "an offset on the timeline (1500ms), or a step (step 750).";
+
+/** Each input, and each folder that holds several of them. @param {Inputs["inputs"]} inputs */
+function inputOptions(inputs) {
+  const folderOf = (/** @type {string} */ name) => name.slice(0, name.lastIndexOf("/") + 1);
+  const folders = [...new Set(inputs.map(({ name }) => folderOf(name)))];
+  const groups = folders.flatMap((folder) => {
+    const indices = inputs.filter(({ name }) => folderOf(name) === folder).map(({ index }) => index);
+    const isPart = folder && indices.length > 1 && folders.length > 1;
+    return isPart ? [[indices.join(), `${folder.slice(-32)} (${indices.length} inputs)`]] : [];
+  });
+  const shown = (/** @type {string} */ name) => ((folders.length === 1 && fileName(name)) || name).slice(-40);
+  return [...groups, ...inputs.map(({ index, name }) => [String(index), shown(name)])];
+}
 
 /**
  * The fields that make sense for these inputs.
- * @param {Inputs} inputs
+ * @param {Inputs} all
  * @param {string[]} names
- * @param {string} [prefix]
+ * @param {Query} values By the fields' names.
+ * @param {string} [prefix] For the fields of one side of a comparison, which fall back on the shared ones.
  */
-export function selectorFields({ inputs, devices, ranks, ranges, has_steps }, names, prefix = "") {
+export function selectorFields(all, names, values, prefix = "") {
+  const { inputs, devices, ranks, ranges, has_steps } = all;
   const same = (/** @type {(string | number)[]} */ values) => values.map((value) => [String(value), String(value)]);
+  const valueOf = (/** @type {string} */ name) => String(values[prefix + name] ?? "");
   // The list numbers the GPUs over all inputs, but one input by itself numbers its own.
-  const hasDevices = devices.length > 1 && !parameter(`${prefix}input`) && !parameter("input");
+  const hasDevices = devices.length > 1 && !valueOf("input") && !parameter("input");
   /** @type {Record<string, string[][] | false>} */
   const lists = {
-    input: inputs.length > 1 && inputs.map(({ index, name }) => [String(index), name.slice(-40)]),
+    input: inputs.length > 1 && inputOptions(inputs),
     last: WINDOWS.map(([value, text]) => [value, `Last ${text}`]),
     phase: has_steps && same(PHASES),
     rank: ranks.length > 1 && same(ranks),
@@ -38,13 +56,14 @@ export function selectorFields({ inputs, devices, ranks, ranges, has_steps }, na
     range: ranges.length > 0 && same(ranges),
   };
   return names.map((name) => {
-    const [value, list, title] = [parameter(prefix + name), lists[name], name === "last" ? "window" : name];
+    const [value, list, title] = [valueOf(name), lists[name], name === "last" ? "window" : name];
     if (!value && (list === false || (name === "tokens" && !has_steps))) return null;
+    const unset = prefix && parameter(name) ? "As above" : prefix && name === "input" ? "All, merged" : "All";
     const control =
       list === undefined
-        ? textField(prefix + name, value, name === "tokens" ? "1-8" : "hh:mm:ss")
-        : choice(value, [["", "All"], ...(list || [])], { name: prefix + name });
-    const label = explained(capitalized(title), meaning(title) ?? TIME_HELP);
+        ? textField(prefix + name, withoutOwnZone(value, all), name === "tokens" ? "1-8" : "hh:mm:ss")
+        : choice(value, [["", unset], ...(list || [])], { name: prefix + name });
+    const label = explained(capitalized(title), isTimeName(name) ? TIME_HELP : meaning(title));
     // The control is the stop for Tab, and explains itself in the label's place.
     label.removeAttribute("tabindex");
     control.setAttribute("aria-description", label.dataset.tip ?? "");
@@ -61,15 +80,16 @@ export function selectorBar(inputs) {
   const onchange = (/** @type {{target: HTMLInputElement}} */ { target: { name, value } }) => {
     // A window is either the last so many minutes, or lies between two times.
     const displaced = name === "last" ? { from: null, to: null } : ["from", "to"].includes(name) ? { last: null } : {};
-    const view = ["last", "from", "to", "input"].includes(name) ? { start: null, end: null } : {};
+    const view = ["last", "from", "to", "input"].includes(name) ? { start: null, end: null, mark: null } : {};
     const renumbered = name === "input" ? { device: null } : {};
-    location.hash = here({ ...displaced, ...view, ...renumbered, page: null, [name]: value.trim() });
+    const typed = isTimeName(name) ? withZone(value.trim(), inputs) : value.trim();
+    location.hash = here({ ...displaced, ...view, ...renumbered, page: null, [name]: typed });
   };
   const cleared = Object.fromEntries(SELECTORS.map((name) => [name, null]));
   return html(
     "div.selectors.fields",
     { role: "group", "aria-label": "Selectors", onchange },
-    selectorFields(inputs, SELECTORS),
+    selectorFields(inputs, SELECTORS, parameters(SELECTORS)),
     SELECTORS.some(parameter) && html("a", { href: here(cleared) }, "Clear"),
   );
 }

@@ -25,9 +25,9 @@ const NO_STEPS =
 const stepName = ({ number, rank }) => `step ${number}${rank === null ? "" : ` of rank ${rank}`}`;
 
 /** The host's part of a step can begin before the GPU's. @param {Step} step */
-function stepOnTimeline({ from_ns, wall_ns, host }) {
+function stepOnTimeline({ rank, from_ns, wall_ns, host }) {
   const start = Math.min(from_ns, host.from_ns);
-  return toTimeline(start, from_ns + wall_ns - start);
+  return toTimeline(start, from_ns + wall_ns - start, rank);
 }
 
 /** @param {{prefill_tokens: Maybe<number>, decode_tokens: Maybe<number>}} load */

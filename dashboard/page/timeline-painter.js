@@ -1,26 +1,33 @@
-// Paints slices of the timeline on a canvas, and tells what is under a point.
+// Paints slices of the timeline on a canvas.
 
 import { classColor, hostColor, inkOn, phaseColor } from "./colors.js";
-import { bytes, count, counted, duration, largest, percent, roundStep } from "./format.js";
+import { bytes, clock, counted, duration, largest, roundStep } from "./format.js";
+import { belongsTo, hitAt, missingIn, missingWords } from "./timeline-hits.js";
+import { LANE_MEANINGS, Lanes, isPinned, isShown, processOf } from "./timeline-lanes.js";
 
 export const GUTTER_PX = 170;
 const [RULER_PX, GROUP_PX, ROW_PX, LEVELS_PX, GAP_PX] = [34, 26, 20, 40, 6];
 const FOLDED_ROWS = 3;
+/** For the chosen event, the legend and the help. */
+const ROOM_BELOW_PX = 104;
 
-/** In the order of the lanes. @type {Record<string, string>} */
-const LANE_MEANINGS = {
-  steps: "The engine's steps, by phase.",
-  stream: "What the GPU ran from one queue: kernels, copies and memsets.",
-  memory: "Device memory that is held.",
-  calls: "Calls of CUDA on a host thread.",
-  ranges: "NVTX ranges and annotations on a host thread.",
-  operators: "The framework's operators on a host thread.",
-  python: "Python functions on a host thread.",
-  host: "Samples of a host thread: its innermost function, coloured by its state. The lengths are estimates.",
-};
+/**
+ * `top` counts from the top of the canvas, as if nothing were scrolled.
+ * @typedef {{lane: Lane, depths: number, skipped: number, top: number, height: number, startsGroup: boolean}} Row
+ */
+/** @typedef {import("./timeline-hits.js").Hit} Hit */
+/** @typedef {Record<"ink" | "faint" | "rule" | "paper" | "accent" | "warning", string>} Colors */
 
-/** @typedef {{lane: Lane, depths: number, skipped: number, top: number, height: number, startsGroup: boolean}} Row */
-/** @typedef {{text: string, start: number, length: number, label?: Label}} Hit */
+/**
+ * Ever shorter forms of a label, which all keep the function's own name.
+ * @param {string} text Such as `vllm/v1/core.py(216): schedule`, `Scheduler.schedule, core.py:216` or `aten::mm`.
+ */
+function shorterForms(text) {
+  const afterFile = /^(?:.*\/)?([^/]*\(\d+\): (.*))$/.exec(text);
+  if (afterFile) return [text, afterFile[1], afterFile[2]];
+  const name = /^<built-in \w+ (\S+?)(?: of .*)?>$/.exec(text)?.[1] ?? text.replace(/^nn\.Module: |, \S+:\d+$/, "");
+  return [text, name, name.replace(/^(?:[A-Za-z_]\w*(?:::|\.))+(?=[A-Za-z_])/, "")];
+}
 
 /** The GPU's own lanes are the tallest. @param {Lane} lane */
 const rowHeight = ({ kind }) => (kind === "stream" ? 1.6 * ROW_PX : ROW_PX);
@@ -32,8 +39,19 @@ const colorOf = ({ kind }, label) =>
 export class Painter {
   /** @type {Slice[]} */
   slices = [];
-  /** Lanes stay where they are, also while nothing of theirs is in view. @type {Map<string, Row>} */
-  rows = new Map();
+  lanes = new Lanes();
+  /** The lanes that are shown, the pinned ones first. @type {Row[]} */
+  rows = [];
+  /** What the link that led here points to. @type {Maybe<{start: number, length: number}>} */
+  mark = null;
+  /** @type {Maybe<Hit>} */
+  chosen = null;
+  /** Whether to fade what the selectors leave out. */
+  isFaded = false;
+  /** Rows above this do not scroll. */
+  fixedUntil = RULER_PX;
+  /** The height of the canvas. */
+  shown = 0;
   /** @type {Interval} */
   view = { from_ns: 0, to_ns: 1 };
   scroll = 0;
@@ -63,36 +81,53 @@ export class Painter {
   /** @param {Slice[]} slices */
   show(slices) {
     this.slices = slices;
-    for (const lane of slices.flatMap((slice) => slice.lanes)) {
-      const depths = Math.max(this.rows.get(lane.id)?.depths ?? 1, largest(lane.events?.depth ?? []) + 1);
-      this.rows.set(lane.id, { lane, depths, skipped: 0, top: 0, height: 0, startsGroup: false });
-    }
+    this.lanes.add(slices);
   }
 
-  #layOut() {
-    const order = (/** @type {Row} */ row) => Object.keys(LANE_MEANINGS).indexOf(row.lane.kind);
-    const rows = [...this.rows.values()];
-    this.height = RULER_PX;
-    for (const group of new Set(rows.map((row) => row.lane.group))) {
-      this.height += GROUP_PX;
-      rows
-        .filter((row) => row.lane.group === group)
-        .sort((one, other) => order(one) - order(other))
-        .forEach((row, index) => {
-          const height = row.lane.levels
-            ? LEVELS_PX
-            : rowHeight(row.lane) * (this.isUnfolded ? row.depths : Math.min(row.depths, FOLDED_ROWS));
-          Object.assign(row, { top: this.height, height, skipped: this.#outerRows(row), startsGroup: index === 0 });
-          this.height += height + GAP_PX;
+  layOut() {
+    const { canvas, lanes } = this;
+    const all = lanes.all.filter(({ lane }) => isShown(lane));
+    let pinnedUntil = RULER_PX;
+    [this.rows, this.height] = [[], RULER_PX];
+    for (const part of [true, false]) {
+      all
+        .filter(({ lane }) => isPinned(lane) === part)
+        .forEach(({ lane, depths }, index, own) => {
+          const startsGroup = index === 0 || processOf(own[index - 1].lane) !== processOf(lane);
+          const rows = this.isUnfolded ? depths : Math.min(depths, FOLDED_ROWS);
+          const [top, height] = [
+            this.height + (startsGroup ? GROUP_PX : 0),
+            lane.levels ? LEVELS_PX : rowHeight(lane) * rows,
+          ];
+          this.rows.push({ lane, depths, top, height, startsGroup, skipped: this.#outerRows(lane, depths) });
+          this.height = top + height + GAP_PX;
         });
+      if (part) pinnedUntil = this.height;
     }
+    const room = innerHeight - canvas.getBoundingClientRect().top - scrollY - ROOM_BELOW_PX;
+    this.shown = Math.min(this.height, Math.max(240, room));
+    // Pinned lanes that would leave no room for the others scroll with them.
+    this.fixedUntil = pinnedUntil <= this.shown - 3 * ROW_PX || this.height <= this.shown ? pinnedUntil : RULER_PX;
+    this.scroll = Math.max(0, Math.min(this.scroll, this.height - this.shown));
+  }
+
+  /** @param {Row} row */
+  topOf(row) {
+    return row.top < this.fixedUntil ? row.top : row.top - this.scroll;
+  }
+
+  /** Scrolls as little as shows the row. @param {Row} row @param {boolean} [isToTop] */
+  reveal(row, isToTop = false) {
+    if (row.top < this.fixedUntil) return;
+    const atTop = row.top - GROUP_PX - this.fixedUntil;
+    this.scroll = isToTop ? atTop : Math.min(atTop, Math.max(this.scroll, row.top + row.height + GAP_PX - this.shown));
   }
 
   /**
    * A folded lane begins at the innermost event that spans the whole view: those around it tell nothing.
-   * @param {Row} row
+   * @param {Lane} lane @param {number} depths
    */
-  #outerRows({ lane: { id }, depths }) {
+  #outerRows({ id }, depths) {
     if (this.isUnfolded || depths <= FOLDED_ROWS) return 0;
     const { from_ns, to_ns } = this.view;
     const events = this.slices.at(0)?.lanes.find((lane) => lane.id === id)?.events;
@@ -104,44 +139,44 @@ export class Painter {
 
   /** @param {Interval} whole What can be scrolled to. */
   paint(whole) {
-    this.#layOut();
-    const { canvas, pen } = this;
-    const shown = Math.min(this.height, Math.max(240, innerHeight - canvas.getBoundingClientRect().top - scrollY - 90));
+    this.layOut();
+    const { canvas, pen, shown } = this;
     canvas.style.height = `${shown}px`;
-    this.scroll = Math.max(0, Math.min(this.scroll, this.height - shown));
     [canvas.width, canvas.height] = [canvas.clientWidth * devicePixelRatio, shown * devicePixelRatio];
     pen.scale(devicePixelRatio, devicePixelRatio);
     const style = getComputedStyle(canvas);
     // The style sheet lends its colours through properties that a canvas does not use.
-    const [ink, faint, rule, paper, accent] = [
-      style.color,
-      style.caretColor,
-      style.columnRuleColor,
-      style.backgroundColor,
-      style.accentColor,
-    ];
+    const colors = {
+      ink: style.color,
+      faint: style.caretColor,
+      rule: style.columnRuleColor,
+      paper: style.backgroundColor,
+      accent: style.accentColor,
+      warning: style.textDecorationColor,
+    };
+    const { ink, faint, rule, paper, accent } = colors;
     pen.font = `11.5px ${style.fontFamily}`;
     pen.textBaseline = "middle";
 
-    this.#shadeExpired(rule, faint, shown);
     const ticks = this.#ticks();
-    ticks.forEach(([x]) => this.#fill(rule, x, RULER_PX, 1, shown));
     const peak = largest(
       this.slices.flatMap((slice) => slice.lanes.flatMap((lane) => largest(lane.levels?.bytes ?? []))),
     );
-    for (const row of this.rows.values()) {
-      const top = row.top - this.scroll;
-      if (top + row.height < RULER_PX || top - GROUP_PX > shown) continue;
-      this.slices.forEach((slice) => this.#paintLane(slice, row, peak, accent));
-      this.#write(faint, row.lane.title, 10, top + ROW_PX / 2, GUTTER_PX - 16);
-      const folded = row.depths - row.height / rowHeight(row.lane);
-      if (row.lane.levels) this.#write(faint, `up to ${bytes(peak)}`, 10, top + ROW_PX * 1.4, GUTTER_PX - 16);
-      else if (folded > 0) this.#write(faint, `${folded} more rows`, 10, top + row.height - ROW_PX / 2, GUTTER_PX - 16);
-      this.#fill(rule, 0, top + row.height + GAP_PX / 2, canvas.clientWidth, 0.5);
-      if (row.startsGroup) this.#write(ink, row.lane.group, 0, top - GROUP_PX / 2, this.width);
+    // The pinned rows are painted last, over those that have scrolled under them.
+    for (const isFixed of [false, true]) {
+      const bottom = isFixed ? this.fixedUntil : shown;
+      this.#fill(paper, 0, 0, canvas.clientWidth, bottom);
+      ticks.forEach(([x]) => this.#fill(rule, x, RULER_PX, 1, bottom - RULER_PX));
+      for (const row of this.rows.filter(({ top }) => top < this.fixedUntil === isFixed)) {
+        const top = this.topOf(row);
+        if (top + row.height >= RULER_PX && top - GROUP_PX <= shown) this.#paintRow(row, peak, colors);
+      }
     }
+    if (this.fixedUntil > RULER_PX) this.#fill(faint, 0, this.fixedUntil - 2, canvas.clientWidth, 1.5);
 
     this.#fill(paper, 0, 0, canvas.clientWidth, RULER_PX);
+    if (this.slices.length)
+      this.#write(ink, [`from ${clock(this.slices[0].origin, this.view.from_ns)}`], 0, 22, GUTTER_PX - 16);
     const along = (/** @type {number} */ time) =>
       (this.width * (time - whole.from_ns)) / (whole.to_ns - whole.from_ns || 1);
     this.#fill(rule, GUTTER_PX, 2, this.width, 4);
@@ -154,31 +189,109 @@ export class Painter {
     );
     for (const [x, text] of ticks) {
       this.#fill(rule, x, 14, 1, RULER_PX - 14);
-      if (x + pen.measureText(text).width + 4 < canvas.clientWidth) this.#write(faint, text, x + 4, 22, 200);
+      if (x + pen.measureText(text).width + 4 < canvas.clientWidth) this.#write(faint, [text], x + 4, 22, 200);
     }
+    this.#paintMark(colors);
     if (this.height > shown)
       this.#fill(faint, canvas.clientWidth - 3, (shown * this.scroll) / this.height, 3, shown ** 2 / this.height);
   }
 
-  /**
-   * Or else the time between the kept intervals would pass for idle.
-   * @param {string} shade
-   * @param {string} ink
-   * @param {number} height
-   */
-  #shadeExpired(shade, ink, height) {
-    let keptUntil = -Infinity;
-    for (const { from_ns, to_ns } of this.slices.at(0)?.events.toSorted((one, other) => one.from_ns - other.from_ns) ??
-      []) {
-      const [left, right] = [
-        Math.max(GUTTER_PX, this.xOf(keptUntil)),
-        Math.min(this.canvas.clientWidth, this.xOf(from_ns)),
-      ];
-      keptUntil = Math.max(keptUntil, to_ns);
-      if (left < right) this.#fill(shade, left, RULER_PX, right - left, height);
-      if (right - left > 60)
-        this.#write(ink, "no single events are kept here", left + 6, RULER_PX + GROUP_PX / 2, right - left - 12);
+  /** The part of an interval that is in view, as its left edge and its width. @param {number} from @param {number} to */
+  #extent(from, to) {
+    const left = Math.max(GUTTER_PX, this.xOf(from));
+    return [left, Math.min(this.canvas.clientWidth, this.xOf(to)) - left];
+  }
+
+  /** @param {Row} row @param {number} peak @param {Colors} colors */
+  #paintRow(row, peak, colors) {
+    const [{ lane, height }, top, { ink, faint, rule, accent }] = [row, this.topOf(row), colors];
+    const isChosen = this.chosen?.lane.id === lane.id;
+    this.#shadeMissing(row, colors);
+    this.slices.forEach((slice) => this.#paintLane(slice, row, peak, accent));
+    if (this.isFaded) this.#fadeUnselected(row, colors);
+    // Threads often share a name, so a title that is cut keeps the thread's number.
+    const titles = [lane.title, lane.title.replace(/, .* \((\d+)\)$/, ", thread $1")];
+    this.#write(isChosen ? accent : faint, titles, 10, top + ROW_PX / 2, GUTTER_PX - 16);
+    const folded = row.depths - height / rowHeight(lane);
+    if (lane.levels) this.#write(faint, [`up to ${bytes(peak)}`], 10, top + ROW_PX * 1.4, GUTTER_PX - 16);
+    else if (folded > 0)
+      this.#write(faint, [counted(folded, "more row")], 10, top + height - ROW_PX / 2, GUTTER_PX - 16);
+    this.#fill(rule, 0, top + height + GAP_PX / 2, this.canvas.clientWidth, 0.5);
+    if (row.startsGroup)
+      this.#write(ink, [lane.group, lane.group.replace(/ \(.*/, "")], 0, top - GROUP_PX / 2, GUTTER_PX - 4);
+    if (!isChosen || !this.chosen) return;
+    this.#fill(accent, 2, top, 3, height - 1);
+    const { start, length, depth } = this.chosen;
+    const [left, width] = this.#extent(start, start + length);
+    const y = depth === undefined ? 0 : (depth - row.skipped) * rowHeight(lane);
+    if (!length || width < 0 || y < 0 || y >= height) return;
+    Object.assign(this.pen, { strokeStyle: ink, lineWidth: 1.5 });
+    this.pen.strokeRect(left, top + y, Math.max(1, width), (depth === undefined ? height : rowHeight(lane)) - 1);
+  }
+
+  /** Hatches the times whose events are missing, or they would pass for idle. @param {Row} row @param {Colors} colors */
+  #shadeMissing(row, { faint, warning, paper }) {
+    const { pen } = this;
+    const top = this.topOf(row) - GAP_PX / 2 - (row.startsGroup ? GROUP_PX - GAP_PX / 2 : 0);
+    const bottom = this.topOf(row) + row.height + GAP_PX / 2;
+    for (const { cause, from_ns, to_ns } of missingIn(this.slices, row.lane).reverse()) {
+      const [left, width] = this.#extent(from_ns, to_ns);
+      if (width <= 0) continue;
+      const color = ["not_recorded", "not_read_yet"].includes(cause) ? faint : warning;
+      this.#fill(paper, left, top, width, bottom - top);
+      pen.save();
+      pen.globalAlpha = 0.1;
+      this.#fill(color, left, top, Math.max(1, width), bottom - top);
+      pen.beginPath();
+      pen.rect(left, top, width, bottom - top);
+      pen.clip();
+      pen.beginPath();
+      // The lines of neighbouring rows meet.
+      for (let sum = 9 * Math.floor((left + top) / 9); sum < left + width + bottom; sum += 9) {
+        pen.moveTo(sum - top, top);
+        pen.lineTo(sum - bottom, bottom);
+      }
+      Object.assign(pen, { globalAlpha: 0.35, strokeStyle: color, lineWidth: 1 });
+      pen.stroke();
+      pen.restore();
+      const [words] = missingWords(cause);
+      if (width < 50 || !(row.startsGroup || cause === "untimed_launches")) continue;
+      this.#fill(paper, left + 3, top + 5, Math.min(width - 6, pen.measureText(words).width + 7), 16);
+      this.#write(color, [words], left + 6, top + 13.5, width - 12);
     }
+  }
+
+  /** @param {Row} row @param {Colors} colors */
+  #fadeUnselected(row, { paper }) {
+    const own = this.slices.flatMap((slice) => slice.selected).filter((each) => belongsTo(row.lane, each));
+    const spans = own.flatMap((each) => each.spans).sort((one, other) => one.from_ns - other.from_ns);
+    let reach = -Infinity;
+    this.pen.globalAlpha = 0.8;
+    for (const { from_ns, to_ns } of [...spans, { from_ns: Infinity, to_ns: Infinity }]) {
+      const [left, width] = this.#extent(reach, from_ns);
+      if (width > 0) this.#fill(paper, left, this.topOf(row), width, row.height);
+      reach = Math.max(reach, to_ns);
+    }
+    this.pen.globalAlpha = 1;
+  }
+
+  /** @param {Colors} colors */
+  #paintMark({ accent, paper }) {
+    if (!this.mark) return;
+    const [{ start, length }, { pen, shown }] = [this.mark, this];
+    const [left, width] = this.#extent(start, start + length);
+    if (width < 0) return;
+    pen.globalAlpha = 0.09;
+    this.#fill(accent, left, RULER_PX, width, shown);
+    pen.globalAlpha = 1;
+    for (const x of [start, start + length].map((time) => this.xOf(time)))
+      if (x >= GUTTER_PX) this.#fill(accent, x - 0.75, RULER_PX - 4, 1.5, shown);
+    this.#fill(accent, left, RULER_PX - 4, width, 2);
+    const text = `linked: ${duration(length)}`;
+    const room = pen.measureText(text).width + 10;
+    const x = Math.max(GUTTER_PX, Math.min(left + (width - room) / 2, this.canvas.clientWidth - room));
+    this.#fill(accent, x, RULER_PX - 3, room, 16);
+    this.#write(paper, [text], x + 5, RULER_PX + 5.5, room);
   }
 
   /** @returns {[number, string][]} */
@@ -197,7 +310,7 @@ export class Painter {
   #paintLane(slice, row, peak, accent) {
     const lane = slice.lanes.find(({ id }) => id === row.lane.id);
     if (!lane) return;
-    const [{ events, buckets, levels }, top] = [lane, row.top - this.scroll];
+    const [{ events, buckets, levels }, top] = [lane, this.topOf(row)];
     const [leftmost, rightmost] = [
       Math.max(GUTTER_PX, this.xOf(slice.from_ns)),
       Math.min(this.canvas.clientWidth, this.xOf(slice.to_ns)),
@@ -208,7 +321,7 @@ export class Painter {
      * @param {number} end
      * @param {number} y
      * @param {number} height
-     * @param {string} [text]
+     * @param {() => string[]} [text]
      */
     const block = (color, start, end, y, height, text) => {
       const [left, right] = [Math.max(leftmost, this.xOf(start)), Math.min(rightmost, this.xOf(end))];
@@ -216,12 +329,14 @@ export class Painter {
       // Events that touch are parted by a hairline.
       if (text) this.#fill(color, left, y, Math.max(0.75, right - left - (right - left > 4 ? 0.75 : 0)), height);
       else this.#fill(color, Math.floor(left), y, Math.max(1, Math.floor(right) - Math.floor(left)), height);
-      if (text && right - left > 28) this.#write(inkOn(color), text, left + 4, y + height / 2 + 0.5, right - left - 8);
+      if (text && right - left > (lane.kind === "steps" ? 14 : 28))
+        this.#write(inkOn(color), text(), left + 3, y + height / 2 + 0.5, right - left - 5);
     };
     events?.start_ns.forEach((start, index) => {
       const [label, y] = [slice.labels[events.label[index]], (events.depth[index] - row.skipped) * rowHeight(lane)];
-      const text =
-        lane.kind === "steps" && events.value[index] !== null ? `${label.label} ${events.value[index]}` : label.label;
+      const number = lane.kind === "steps" ? events.value[index] : null;
+      // A step's number that is cut would read as another.
+      const text = () => (number === null ? shorterForms(label.label) : [`${label.label} ${number}`, `${number}`, ""]);
       if (y >= 0 && y < row.height)
         block(colorOf(lane, label), start, start + events.duration_ns[index], top + y, rowHeight(lane) - 1, text);
     });
@@ -250,51 +365,30 @@ export class Painter {
     this.pen.fillRect(x, y, width, height);
   }
 
-  /** @param {string} color @param {string} text @param {number} x @param {number} y @param {number} room */
-  #write(color, text, x, y, room) {
-    const start = text.slice(0, room / 3);
-    const fitting = Math.floor((start.length * room) / this.pen.measureText(start).width);
+  /**
+   * Writes the first form that fits, or else as much of the last as does.
+   * @param {string} color @param {string[]} forms @param {number} x @param {number} y @param {number} room
+   */
+  #write(color, forms, x, y, room) {
+    const fits = (/** @type {string} */ text) => text.length <= room / 3 && this.pen.measureText(text).width <= room;
+    const start = forms[forms.length - 1].slice(0, room / 3);
+    const cut = () => `${start.slice(0, Math.max(1, (start.length * room) / this.pen.measureText(start).width - 2))}…`;
     this.pen.fillStyle = color;
-    this.pen.fillText(fitting < text.length ? `${text.slice(0, Math.max(1, fitting - 2))}…` : text, x, y, room);
+    this.pen.fillText(forms.find(fits) ?? cut(), x, y, room);
+  }
+
+  /** A lane as a whole has no length. @param {Lane} lane @returns {Hit} */
+  laneHit(lane) {
+    return { lane, text: `${lane.title}, ${lane.group}\n${LANE_MEANINGS[lane.kind] ?? ""}`, start: 0, length: 0 };
   }
 
   /** @param {number} x @param {number} y @returns {Maybe<Hit>} */
   hit(x, y) {
-    const [time, down] = [this.timeAt(x), y + this.scroll];
-    const row = [...this.rows.values()].find(({ top, height }) => top <= down && down < top + height);
-    const slice = this.slices.find(({ from_ns, to_ns }) => from_ns <= time && time <= to_ns);
-    const lane = slice?.lanes.find(({ id }) => id === row?.lane.id);
-    if (!row || y < RULER_PX) return null;
-    if (x < GUTTER_PX) {
-      const { from_ns: start, to_ns: end } = this.view;
-      return { text: `${row.lane.title}\n${LANE_MEANINGS[row.lane.kind] ?? ""}`, start, length: end - start };
-    }
-    if (!slice || !lane) return null;
-    const { events, buckets, levels } = lane;
-    if (events) {
-      const depth = row.skipped + Math.floor((down - row.top) / rowHeight(lane));
-      const within = (/** @type {number} */ slack) =>
-        events.start_ns.findLastIndex(
-          (start, index) =>
-            events.depth[index] === depth && start - slack <= time && time <= start + events.duration_ns[index] + slack,
-        );
-      const index = within(0) >= 0 ? within(0) : within(this.timeAt(x + 2) - time);
-      if (index < 0) return null;
-      const [label, length, value] = [
-        slice.labels[events.label[index]],
-        events.duration_ns[index],
-        events.value[index],
-      ];
-      const detail = value === null ? label.class : lane.kind === "steps" ? `step ${count(value)}` : bytes(value);
-      return { text: `${label.label}\n${duration(length)}, ${detail}`, start: events.start_ns[index], length, label };
-    }
-    const bucket = Math.floor((time - slice.first_bucket_ns) / slice.bucket_ns);
-    const interval = { start: slice.first_bucket_ns + (bucket - 10) * slice.bucket_ns, length: 21 * slice.bucket_ns };
-    const level = levels?.bytes[levels.start_ns.findLastIndex((start) => start <= time)];
-    if (level !== undefined) return { text: `${lane.title}\n${bytes(level)} held`, ...interval };
-    const index = buckets?.index.indexOf(bucket) ?? -1;
-    if (!buckets || index < 0) return null;
-    const figures = `${counted(buckets.count[index], "event")} in ${duration(slice.bucket_ns)}, busy for ${percent(buckets.busy[index])}`;
-    return { text: `mostly ${slice.labels[buckets.label[index]].label}\n${figures}`, ...interval };
+    const down = y < this.fixedUntil ? y : y + this.scroll;
+    const row = this.rows.find(({ top, height }) => top <= down && down < top + height);
+    if (!row) return null;
+    if (x < GUTTER_PX) return this.laneHit(row.lane);
+    const [time, depth] = [this.timeAt(x), row.skipped + Math.floor((down - row.top) / rowHeight(row.lane))];
+    return hitAt(this.slices, row.lane, time, depth, this.timeAt(x + 2) - time);
   }
 }

@@ -19,7 +19,7 @@ const CAUSES = {
 };
 
 /** @param {string} cause */
-const causeName = (cause) => CAUSES[cause] ?? words(cause);
+export const causeName = (cause) => CAUSES[cause] ?? words(cause);
 
 /** @param {Omit<StepTimes, "kernel_ns"> & {unknown_ns?: number, waiting_for_ranks_ns?: number}} time */
 export function wallParts(time) {
@@ -109,7 +109,7 @@ export function wallTimePanel({ timeline }) {
     html(
       "a.clipped",
       {
-        href: toTimeline(gap.from_ns, gap.duration_ns),
+        href: toTimeline(gap.from_ns, gap.duration_ns, gap.rank),
         tip: `${causeName(gap.cause)}, on ${ownerName(gap)}\nafter ${gap.previous}\nbefore ${gap.next}`,
       },
       `before ${gap.next}`,

@@ -18,7 +18,7 @@ use crate::{ApiError, lock, routes};
 /// A page's own, both sides of a diff, and one more.
 const CACHED_REPORTS: usize = 4;
 const CACHED_SERIES: usize = 4;
-const ROUTES: &str = "inputs, report, overview, kernel, model, tree, timeline, series, diff, requests and request";
+const ROUTES: &str = "inputs, report, overview, kernel, model, tree, timeline, gap, series, diff, requests and request";
 
 pub struct Api {
     pub(crate) names: Vec<String>,
@@ -57,7 +57,7 @@ impl Api {
 
     /// The JSON of `/api/v1/ROUTE?QUERY`. The query is encoded as in a URL.
     pub fn get(&self, route: &str, query: &str) -> Result<Vec<u8>, ApiError> {
-        let parameters = Parameters::of(query, self.origin)?;
+        let parameters = Parameters::of(query)?;
         match route {
             "inputs" => routes::inputs::answer(self, parameters.parse()?),
             "report" => routes::report::answer(self, parameters.parse()?),
@@ -65,6 +65,7 @@ impl Api {
             "kernel" => routes::kernel::answer(self, parameters.parse()?),
             "model" => routes::model::answer(self, parameters.parse()?),
             "tree" => routes::tree::answer(self, parameters.parse()?),
+            "gap" => routes::gap::answer(self, parameters.parse()?),
             "series" => routes::series::answer(self, parameters.parse()?),
             "diff" => routes::diff::answer(self, &parameters),
             "requests" => routes::requests::list(self, parameters.parse()?),

@@ -37,7 +37,9 @@ impl From<QueryError> for ApiError {
     fn from(error: QueryError) -> Self {
         match error {
             QueryError::Capture(error) => Self::Capture(error),
-            QueryError::Selection(_) | QueryError::Backwards { .. } => Self::BadRequest(error.to_string()),
+            QueryError::Selection(_) | QueryError::Backwards { .. } | QueryError::NoSuchStep(_) => {
+                Self::BadRequest(error.to_string())
+            }
         }
     }
 }

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::ApiError;
 
-const SECOND: u64 = 1_000_000_000;
 /// The fields that hold an instant in a report.
 const INSTANTS: [&str; 3] = ["from_ns", "to_ns", "peak_at_ns"];
 
@@ -21,13 +20,8 @@ pub struct Offsets {
 }
 
 impl Origin {
-    /// A capture's first collector outlasts retention, so offsets mean the same to the next server.
     pub fn of(reporter: &Reporter) -> Self {
-        let captures = reporter.sources().iter().map(|source| source.definitions());
-        let sessions = captures.filter(|own| own.imported_from().is_none()).flat_map(|own| own.sessions.values());
-        let starts = sessions.map(|session| session.started).filter(|&started| started > 0);
-        let earliest = starts.chain(reporter.span().map(|span| span.from)).min().unwrap_or_else(analyze::query::now);
-        Self(earliest / SECOND * SECOND)
+        Self(reporter.origin())
     }
 
     pub fn offset(self, instant: u64) -> i64 {

@@ -6,7 +6,6 @@ use capture::Span;
 use clap::Command;
 
 use crate::ApiError;
-use crate::origin::Origin;
 
 const MAX_PARAMETERS: usize = 200;
 
@@ -15,18 +14,12 @@ const MAX_PARAMETERS: usize = 200;
 pub struct Parameters(pub Vec<(String, String)>);
 
 impl Parameters {
-    pub fn of(query: &str, origin: Origin) -> Result<Self, ApiError> {
+    pub fn of(query: &str) -> Result<Self, ApiError> {
         let mut pairs = Vec::new();
         for text in query.split('&') {
             let Some((name, value)) = form_urlencoded::parse(text.as_bytes()).next() else { continue };
             let name = name.replace('_', "-");
-            let is_instant = matches!(name.rsplit('-').next(), Some("from" | "to"));
-            let value = match value.strip_suffix("ns").and_then(|offset| offset.parse().ok()) {
-                // The selectors know nanoseconds by their 19 digits.
-                Some(offset) if is_instant => format!("{:019}", origin.instant(offset).min(i64::MAX as u64)),
-                _ if !text.contains('=') => "true".into(),
-                _ => value.into_owned(),
-            };
+            let value = if text.contains('=') { value.into_owned() } else { "true".into() };
             pairs.extend((!value.is_empty()).then_some((name, value)));
         }
         if pairs.len() > MAX_PARAMETERS {
@@ -66,6 +59,9 @@ fn unknown(name: &str, command: &Command) -> ApiError {
 pub struct Subject {
     #[arg(long = "input", value_name = "INDEX,…", value_delimiter = ',')]
     inputs: Vec<usize>,
+    /// Nanoseconds after the origin. What was recorded later is left out, so that a paused page keeps its figures.
+    #[arg(long, value_name = "NANOSECONDS")]
+    as_of: Option<i64>,
     #[command(flatten)]
     selectors: Selectors,
 }
@@ -86,7 +82,16 @@ impl Subject {
     }
 
     pub fn window(&self, reporter: &Reporter) -> Result<Span, ApiError> {
-        Ok(self.selectors.window(reporter)?)
+        Ok(self.selectors.window_as_of(reporter, self.end(reporter), false)?)
+    }
+
+    /// The window of a timeline, which shows a step until the GPU has finished it.
+    pub fn drawn_window(&self, reporter: &Reporter) -> Result<Span, ApiError> {
+        Ok(self.selectors.window_as_of(reporter, self.end(reporter), true)?)
+    }
+
+    fn end(&self, reporter: &Reporter) -> Option<u64> {
+        self.as_of.map(|offset| reporter.origin().saturating_add_signed(offset))
     }
 
     pub fn selection(&self) -> Selection {

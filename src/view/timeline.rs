@@ -2,7 +2,7 @@
 
 mod collectives;
 
-use analyze::query::local_time;
+use analyze::query::{local_time, precise_time_of_day};
 use analyze::report::{HostCode, Idle, IdleCause, Memory, Place, Report, Timeline, WallTime};
 
 use super::figures::*;
@@ -165,7 +165,7 @@ impl Page {
         let rows = timeline.longest_gaps.iter().take(self.top.min(SHOWN_GAPS)).map(|gap| {
             [
                 precise(Some(gap.duration_ns)),
-                format!("+{}", precise(Some(gap.from_ns.saturating_sub(timeline.span.from_ns)))),
+                precise_time_of_day(gap.from_ns),
                 if timeline.devices.len() > 1 { gap.owner.label() } else { String::new() },
                 gap.cause.words().into(),
                 gap.host_code.first().map_or("-".into(), |code| code.place.name.clone()),

@@ -193,6 +193,7 @@ def test_a_collector_serves_its_capture_live_and_after_its_events_expire(pping):
     wait_until(lambda: (api("report")["totals"]["time_ns"] or 0) == 7 * 12_000)
     assert api("inputs")["live"]
     wait_until(lambda: drawn() == 0)
+    assert "expired" in [row["cause"] for row in api("timeline", last="1h")["missing"]]
     wait_until(lambda: total(api("series")["points"], "time_by_class") == 7 * 12_000)
     engine.finish()
     pping.complete(collector)

@@ -74,7 +74,8 @@ def test_the_first_screen_names_a_step_that_lifts_the_mean_and_what_its_limits_l
     rest = (wall["total"] - wall["max"]) / (decode["count"] - 1)
     text = " ".join(pping("report", trace, "--phase", "decode").stdout.split())
     assert (
-        f"The longest step takes {wall['max'] / 1e6:.2f} ms. Without that step, the mean is about {rest / 1e6:.2f} ms." in text
+        f"The longest step takes {wall['max'] / 1e6:.2f} ms. Without that step, the mean is about {rest / 1e6:.2f} ms."
+        in text
     )
     # Only the collectives have floors, which say nothing of the step.
     assert "At the GPU's peak rates" not in text and "record_shapes=True" in text

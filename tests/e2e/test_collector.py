@@ -103,7 +103,10 @@ def test_an_engine_that_is_killed_while_idle_has_lost_nothing_unless_a_kernel_hu
     report = pping.run(
         "saxpy(10); reduce(1); time.sleep(4); os.kill(os.getpid(), 9)", status=-signal.SIGKILL, **profile
     )
-    assert ("without running its exit handlers" in notes(report), report["loss"]["is_lower_bound"]) == (has_hung, has_hung)
+    assert ("without running its exit handlers" in notes(report), report["loss"]["is_lower_bound"]) == (
+        has_hung,
+        has_hung,
+    )
     assert (report["totals"]["timed_launches"], report["totals"]["samples"]) == (11 - has_hung, 510)
 
 

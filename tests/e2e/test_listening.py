@@ -137,3 +137,16 @@ def test_vllm_has_a_dashboard_unless_it_is_off(pping, listen):
         assert 8766 <= api.port <= 8775 and api("inputs")["inputs"][0]["name"] == str(pping.folder / "capture")
     vllm.communicate("", timeout=60)
     wait_for_capture(pping)
+
+
+def test_a_browser_gets_a_form_and_each_token_a_cookie_of_its_own(pping):
+    names = set()
+    for token in "one", "two":
+        api = serve(pping, CAPTURE, env={"PPING_TOKEN": token})
+        form = api.request("/", {"Accept": "text/html"})
+        assert (form.status, b"<form" in form.body, int(form.headers["Content-Length"])) == (401, True, len(form.body))
+        assert b'"error"' in api.request("/").body and "Set-Cookie" not in api.request("/sign-in").headers
+        cookie = api.request("/sign-in", {"Authorization": f"Bearer {token}"}).headers["Set-Cookie"].split(";")[0]
+        assert api.request("/api/v1/inputs", {"Cookie": cookie}).status == 200
+        names.add(cookie.split("=")[0])
+    assert len(names) == 2

@@ -11,8 +11,9 @@ mod effort;
 mod reporter;
 mod selectors;
 mod source;
+mod step_times;
 
-pub use clock::{local_time, now, now_in, parse_duration};
+pub use clock::{local_time, now, now_in, parse_duration, precise_local_time, precise_time_of_day};
 pub use cuts::By;
 pub use effort::Effort;
 pub use reporter::{QueryError, Reporter};

@@ -16,6 +16,10 @@ pub enum QueryError {
     Selection(#[from] SelectionError),
     #[error("--to ({to}) is before --from ({from})")]
     Backwards { from: String, to: String },
+    #[error(
+        "there is no step {0} among the single events that are kept. Give a time instead; an offset needs its unit, as in 1500ms"
+    )]
+    NoSuchStep(u32),
 }
 
 /// A later question reads only what has been added to the captures since the last. A clone reads by itself, and
@@ -26,11 +30,23 @@ pub struct Reporter {
     /// Those that were not picked, with their places among all, in order.
     set_aside: Vec<(usize, Source)>,
     by_tokens: ByTokens,
+    origin: u64,
 }
 
 impl Reporter {
     pub fn new(sources: Vec<Source>) -> Self {
-        Self { sources, set_aside: Vec::new(), by_tokens: ByTokens::Shapes }
+        Self { origin: origin_of(&sources), sources, set_aside: Vec::new(), by_tokens: ByTokens::Shapes }
+    }
+
+    /// The instant from which offsets count. It stays the same whichever inputs are picked.
+    pub fn origin(&self) -> u64 {
+        self.origin
+    }
+
+    /// An amount that is larger than the origin itself can only be a time on the inputs' own clock.
+    pub(crate) fn after_origin(&self, offset: i64) -> u64 {
+        let on_own_clock = u64::try_from(offset).ok().filter(|&time| time >= self.origin);
+        on_own_clock.unwrap_or(self.origin.saturating_add_signed(offset))
     }
 
     /// Call sites are told apart by tokens, and replays that an import timed as wholes become one more kernel.
@@ -178,4 +194,16 @@ impl Reporter {
     fn filters(&self, selection: &Selection) -> Result<Vec<Filter>, SelectionError> {
         Filter::for_inputs(&self.sources.iter().map(Source::definitions).collect::<Vec<_>>(), selection)
     }
+}
+
+/// The second in which the inputs begin. A capture's first collector outlasts retention, so an offset keeps its meaning.
+fn origin_of(sources: &[Source]) -> u64 {
+    const SECOND: u64 = 1_000_000_000;
+    /// A file without a date keeps its own clock, unless its times are too large for a JavaScript number.
+    const LARGEST_OWN_TIME: u64 = 1 << 52;
+    let captures = sources.iter().map(Source::definitions).filter(|own| own.imported_from().is_none());
+    let starts = captures.flat_map(|own| own.sessions.values()).map(|session| session.started);
+    let first_events = sources.iter().filter_map(Source::span).map(|span| span.from);
+    let earliest = starts.filter(|&started| started > 0).chain(first_events).min().unwrap_or_else(super::now);
+    if earliest < LARGEST_OWN_TIME { 0 } else { earliest / SECOND * SECOND }
 }

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::Selection;
-use capture::{Phase, Span};
+use capture::{Phase, Span, Step};
 
-use super::clock::{ClockTime, DAY_NS, local_time, parse_clock_time, parse_duration};
-use super::{QueryError, Reporter};
+use super::clock::{ClockTime, DAY_NS, occurrence, parse_clock_time, parse_duration, precise_local_time};
+use super::{QueryError, Reporter, step_times};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Selectors")]
@@ -15,7 +15,8 @@ pub struct Selectors {
     /// Select only the most recent period of this length (for a finished capture, up to its end): 60s, 5m, 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["from", "to"])]
     last: Option<Duration>,
-    /// Start at this time: 03:12, "2026-03-01 03:12:30" (local), 2026-03-01T03:12:30Z, or seconds since 1970
+    /// Start at this time: 03:12, "2026-03-01 03:12:30" (local), 2026-03-01T03:12:30Z, seconds since 1970, an offset on
+    /// the dashboard's timeline such as 1500ms, or "step 750"
     #[arg(long, value_name = "TIME", value_parser = parse_clock_time)]
     from: Option<ClockTime>,
     /// End at this time
@@ -50,24 +51,44 @@ impl Selectors {
     }
 
     pub fn window(&self, inputs: &Reporter) -> Result<Span, QueryError> {
+        self.window_as_of(inputs, None, false)
+    }
+
+    /// The window as if the inputs ended at `until`. Work is selected by its launch, so a step that is named stands for
+    /// its time on the host. In a window that `is_drawn`, it also stands for its time on the GPU.
+    pub fn window_as_of(&self, inputs: &Reporter, until: Option<u64>, is_drawn: bool) -> Result<Span, QueryError> {
         let captured = inputs.span();
         let end = captured.filter(|_| !inputs.is_live()).map_or_else(|| inputs.now(), |span| span.to);
+        let (end, until) = (until.map_or(end, |until| until.min(end)), until.unwrap_or(u64::MAX));
         if let Some(last) = self.last {
-            return Ok(Span { from: end.saturating_sub(last.as_nanos().try_into().unwrap_or(u64::MAX)), ..Span::ALL });
+            return Ok(Span { from: end.saturating_sub(last.as_nanos().try_into().unwrap_or(u64::MAX)), to: until });
         }
-        let captured = Span { from: captured.map_or(end, |span| span.from), to: end };
-        let from = self.from.map_or(0, |time| time.nearest_to(captured));
+        let captured = Span { from: captured.map_or(end, |span| span.from.min(end)), to: end };
+        let extent: fn(&Step) -> Span = if is_drawn { step_times::on_host_and_gpu } else { step_times::on_host };
+        let resolve = |time: ClockTime, near: Span| {
+            let instant = match time {
+                ClockTime::Instant(instant) => instant,
+                ClockTime::OfDay(time, offset) => occurrence(time, offset, near),
+                ClockTime::AfterOrigin(offset) => inputs.after_origin(offset),
+                ClockTime::Step(name) => {
+                    let steps = step_times::find(inputs, name, &self.rank)?;
+                    return Ok(Span::around(steps.iter().map(extent)).unwrap_or(near));
+                }
+            };
+            Ok::<_, QueryError>(Span { from: instant, to: instant })
+        };
+        let from = self.from.map(|time| resolve(time, captured)).transpose()?.map_or(0, |span| span.from);
         // A window may run over midnight.
-        let after_from = if matches!(self.from, Some(ClockTime::OfDay(_))) {
+        let after_from = if matches!(self.from, Some(ClockTime::OfDay(..))) {
             Span { from, to: from.saturating_add(DAY_NS - 1) }
         } else {
             captured
         };
-        let to = self.to.map_or(u64::MAX, |time| time.nearest_to(after_from));
+        let to = self.to.map(|time| resolve(time, after_from)).transpose()?.map_or(u64::MAX, |span| span.to);
         if to < from {
-            return Err(QueryError::Backwards { from: local_time(from), to: local_time(to) });
+            return Err(QueryError::Backwards { from: precise_local_time(from), to: precise_local_time(to) });
         }
-        Ok(Span { from, to })
+        Ok(Span { from, to: to.min(until.max(from)) })
     }
 }
 

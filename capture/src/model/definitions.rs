@@ -36,6 +36,11 @@ pub struct Session {
     pub imported_from: Option<String>,
 }
 
+impl Session {
+    /// This setting is present if the collector dropped what lay in no capture range.
+    pub const ONLY_CAPTURE_RANGES: &str = "only_capture_ranges";
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {

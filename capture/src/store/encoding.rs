@@ -50,6 +50,7 @@ pub fn decode_drawn(content: &[u8]) -> Result<Batch, Malformed> {
         ranges: tables.read()?,
         allocations: tables.read()?,
         host_samples: tables.read()?,
+        counts: tables.read()?,
         ..Batch::default()
     })
 }

@@ -1,11 +1,12 @@
 //! A capture piece by piece, for readers that draw it over time.
 
 use super::chunk::Chunk;
+use super::columns::{Malformed, Tables};
 use super::contents::{merge_summary, read_batch};
 use super::encoding;
 use super::error::CaptureError;
 use super::reader::Capture;
-use crate::{Batch, Span, Summary};
+use crate::{Batch, Span, Step, Summary};
 
 /// A batch on disk. Any thread can read it, without its [`Capture`].
 #[derive(Clone)]
@@ -27,11 +28,20 @@ impl StoredBatch {
         self.0.content_bytes.into()
     }
 
-    /// Its executions, steps, calls, ranges and allocations; none if retention has taken it since it was listed.
+    /// Its executions, steps, calls, ranges, allocations and counts.
     pub fn read_drawn(&self) -> Result<Batch, CaptureError> {
+        self.read(encoding::decode_drawn)
+    }
+
+    pub fn read_steps(&self) -> Result<Vec<Step>, CaptureError> {
+        self.read(|content| Tables::new(content).read())
+    }
+
+    /// Gives nothing if retention has taken the batch since it was listed.
+    fn read<T: Default>(&self, decode: fn(&[u8]) -> Result<T, Malformed>) -> Result<T, CaptureError> {
         match self.0.content() {
-            Err(error) if error.is_vanished_file() => Ok(Batch::default()),
-            content => encoding::decode_drawn(&content?).map_err(|problem| self.0.damaged(problem)),
+            Err(error) if error.is_vanished_file() => Ok(T::default()),
+            content => decode(&content?).map_err(|problem| self.0.damaged(problem)),
         }
     }
 }

@@ -15,9 +15,8 @@ use crate::{Api, ApiError};
 
 const MAX_KERNEL_ROWS: usize = 2000;
 const SERIES_POINTS: usize = 48;
-const HALVING_POINTS: usize = 500;
 const MAX_REQUEST_ROWS: usize = 1000;
-/// Each story goes through all the events again.
+/// Of the finished requests, and again of the others. Each story goes through all the events again.
 const MAX_STORIES: usize = 50;
 /// Each of these is passed by one answer at most.
 const KERNEL_BYTES: usize = 10 << 20;
@@ -130,7 +129,7 @@ impl Saved {
         let mut saved = Self { selection: words.join(", "), answers: BTreeMap::new(), tiles: Vec::new(), omissions };
         // The comparison makes two more reports, which take about as long as all the rest.
         let (own, compared) = std::thread::scope(|scope| {
-            let comparing = scope.spawn(move || series_and_diff(&second, names.len(), is_small));
+            let comparing = scope.spawn(move || series_and_diff(&second, names.len()));
             let own = saved.add_report(&first).and_then(|()| saved.add_timeline(&first));
             (own, comparing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
@@ -151,13 +150,17 @@ impl Saved {
         let kept = self.add_each("kernel", kernels, &detail, KERNEL_BYTES)?;
         self.omissions.kernels = count(&summary["totals"]["kernels"]).saturating_sub(kept);
 
-        let slowest = [("sort", "total_ns".into()), ("limit", MAX_REQUEST_ROWS.to_string())];
+        let slowest = [("sort", "total_ns".into()), ("bounds", "true".into()), ("limit", MAX_REQUEST_ROWS.to_string())];
         let requests = asker.try_asking("requests", &slowest)?;
         let rows = parsed(&requests)?;
         let mut kept = 0;
         if count(&rows["total"]) > 0 {
-            let ids = texts(&rows["requests"], "id").take(MAX_STORIES);
-            let subject = Parameters::of(&asker.query(&[]), asker.api.origin)?.parse()?;
+            // A request that did not end as usual is what a reader looks for, however short it was.
+            let listed = rows["requests"].as_array().into_iter().flatten();
+            let (usual, unusual): (Vec<_>, Vec<_>) = listed.partition(|row| row["total_ns"].is_u64());
+            let in_turn = (0..MAX_STORIES).flat_map(|place| [unusual.get(place), usual.get(place)]);
+            let ids = in_turn.flatten().filter_map(|row| row["id"].as_str());
+            let subject = Parameters::of(&asker.query(&[]))?.parse()?;
             kept = with_stories(&asker.api, &subject, |story| self.add_each("request", ids, story, REQUEST_BYTES))?;
         }
         self.omissions.requests = count(&rows["total"]).saturating_sub(kept);
@@ -261,30 +264,23 @@ fn start_of_latest_events(reporter: &Reporter, window: Span, most_stored_bytes: 
 }
 
 /// The diff is what `page/compare.js` begins with: the first two inputs, or the two halves of one.
-fn series_and_diff(asker: &Asker, inputs: usize, is_small: bool) -> Result<[(&'static str, String); 2], ApiError> {
-    let series_of = |points: usize| asker.try_asking("series", &[("points", points.to_string())]);
-    let series = series_of(SERIES_POINTS)?;
-    let sides = match (inputs, is_small) {
-        (2.., _) => vec![("old_input", "0".into()), ("new_input", "1".into())],
-        (_, true) => halves(asker, &series_of(HALVING_POINTS)?)?,
-        // A finer series would read all summaries again.
-        (_, false) => halves(asker, &series)?,
+fn series_and_diff(asker: &Asker, inputs: usize) -> Result<[(&'static str, String); 2], ApiError> {
+    let series = asker.try_asking("series", &[("points", SERIES_POINTS.to_string()), ("trim", "true".into())])?;
+    let sides = match inputs {
+        2.. => vec![("old_input", "0".into()), ("new_input", "1".into())],
+        _ => halves(asker, &series)?,
     };
     Ok([("diff", asker.try_asking("diff", &sides)?), ("series", series)])
 }
 
 /// The parameters of a diff between the two halves of the time in which work was launched.
 fn halves(asker: &Asker, series: &str) -> Result<Vec<(&'static str, String)>, ApiError> {
-    let series = parsed(series)?;
-    let has_kernels = |point: &&Value| point["time_by_class"].as_object().is_some_and(|times| !times.is_empty());
-    let points = series["points"].as_array().into_iter().flatten();
-    let busy = points.filter(has_kernels).filter_map(ends);
-    let (from, to) = match busy.reduce(|(from, _), (_, to)| (from, to)) {
+    let (from, to) = match ends(&parsed(series)?["launched"]) {
         Some(span) => span,
         None => ends(&parsed(&asker.ask("overview", &[("top", "1".into())])?)?["window"]["events"]).unwrap_or_default(),
     };
     let middle = from.midpoint(to);
-    let sides = [("old_from", from), ("old_to", middle), ("new_from", middle), ("new_to", to + 1)];
+    let sides = [("old_from", from), ("old_to", middle), ("new_from", middle + 1), ("new_to", to + 1)];
     Ok(sides.map(|(name, instant)| (name, offset(instant))).into())
 }
 

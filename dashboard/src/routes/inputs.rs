@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use analyze::Devices;
 use analyze::query::Source;
 use analyze::report::Interval;
-use capture::Definitions;
+use capture::{Definitions, Session};
 use serde_json::{Value, json};
 
 use crate::parameters::Subject;
 use crate::{Api, ApiError, lock};
 
 const MAX_RANGES: usize = 1000;
+const MAX_COLLECTORS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Request {}
@@ -43,9 +44,28 @@ fn input(index: usize, name: Option<&String>, source: &Source) -> Value {
         "name": name,
         "kind": analyze::source_kind(&[source.definitions()]),
         "live": source.is_live(),
+        "recording": recording(source),
+        "collectors": collectors(source),
         "span": source.span().map(Interval::from),
         "events": older.chain(recent).map(Interval::from).collect::<Vec<_>>(),
     })
+}
+
+/// The same for as long as the input is the same recording, whichever server shows it.
+fn recording(source: &Source) -> String {
+    let definitions = source.definitions();
+    let first = definitions.sessions.values().next().filter(|_| definitions.imported_from().is_none());
+    let began = first.map(|session| session.started).or(source.span().map(|span| span.from));
+    began.unwrap_or(0).to_string()
+}
+
+/// The latest runs of a collector on a capture, oldest first. One that was killed, or still runs, has no end.
+fn collectors(source: &Source) -> Vec<Value> {
+    let definitions = source.definitions();
+    let sessions = definitions.sessions.values().skip(definitions.sessions.len().saturating_sub(MAX_COLLECTORS));
+    let run =
+        |session: &Session| json!({"from_ns": session.started, "to_ns": session.ended, "failure": session.failure});
+    sessions.filter(|_| definitions.imported_from().is_none()).map(run).collect()
 }
 
 /// The numbers of capture ranges, then the names of annotated ones.

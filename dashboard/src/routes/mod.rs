@@ -1,6 +1,7 @@
 //! One file for each route, with its parameters and its answer.
 
 pub mod diff;
+pub mod gap;
 pub mod inputs;
 pub mod kernel;
 pub mod model;

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use analyze::query::{EventStream, Reporter};
+use capture::{Count, Span};
 use requests::{EngineEvents, Engines};
 use serde_json::{Value, json};
 
@@ -23,6 +24,12 @@ pub struct ListRequest {
     sort: Option<String>,
     #[arg(long, default_value = "desc", value_parser = ["asc", "desc"])]
     order: String,
+    /// Sort a row whose figure is unknown by the least that the figure can be.
+    #[arg(long)]
+    bounds: bool,
+    /// Only the requests without a whole latency: those that are unfinished, aborted or cut.
+    #[arg(long)]
+    incomplete: bool,
     #[arg(long)]
     id: Option<String>,
     #[arg(long, default_value_t = 0)]
@@ -55,10 +62,56 @@ fn known(api: &Api, subject: &Subject) -> Result<Arc<Known>, ApiError> {
         let (streams, is_all) = reporter.latest_events(subject.window(reporter)?, &subject.selection(), MAX_EVENTS)?;
         let mut overview = Engines::new(&EngineEvents::read(&streams, &api.options.rules)?).overview();
         overview.notes.extend((!is_all).then(|| ONLY_THE_LATEST.into()));
-        let rows = overview.requests.drain(..).map(serde_json::to_value).collect::<Result<_, _>>()?;
+        let recorded = Recorded::of(&streams)?;
+        let row = |request: requests::Request| {
+            let mut row = serde_json::to_value(&request)?;
+            row["at_least"] = recorded.lower_bounds(&request, &row["causes_ns"]);
+            Ok::<_, ApiError>(row)
+        };
+        let rows = overview.requests.drain(..).map(row).collect::<Result<_, _>>()?;
         Ok(Known { streams, is_all, rows, totals: serde_json::to_value(overview)? })
     };
     api.cached(|caches| &mut caches.requests, subject, (), read)
+}
+
+/// For how long the events would have shown the end of a request.
+struct Recorded {
+    end: u64,
+    /// The times in which an end may have been lost, in order and apart.
+    holes: Vec<Span>,
+}
+
+impl Recorded {
+    fn of(streams: &[EventStream]) -> Result<Self, ApiError> {
+        let (mut end, mut holes) = (0, Vec::new());
+        for batch in streams.iter().flat_map(|stream| stream.batches(Span::ALL)) {
+            let batch = batch?;
+            end = end.max(batch.span().map_or(0, |span| span.to));
+            holes.extend(batch.counts.iter().filter_map(Count::blind_span));
+        }
+        for sessions in streams.iter().map(|stream| stream.definitions.sessions.values()) {
+            let restarts = sessions.clone().zip(sessions.skip(1));
+            holes.extend(restarts.map(|(old, new)| Span { from: old.ended.unwrap_or(old.started), to: new.started }));
+        }
+        Ok(Self { end, holes: Span::merged(holes) })
+    }
+
+    /// The least that the unknown latencies can be. A stuck request has no events, so it counts until the recording ends.
+    fn lower_bounds(&self, request: &requests::Request, causes: &Value) -> Value {
+        let last_seen = request.seen_from.saturating_add(request.seen_ns);
+        let next_hole = self.holes.get(self.holes.partition_point(|hole| hole.to < last_seen));
+        let alive_until = match request.ended {
+            Some(_) => last_seen,
+            None => next_hole.map_or(self.end, |hole| hole.from.min(self.end)).max(last_seen),
+        };
+        let waited = causes["queued"].as_u64().filter(|&time| time > 0 && request.scheduled.is_none());
+        let bound = |known: Option<u64>, least: Option<u64>| least.filter(|_| known.is_none());
+        json!({
+            "total_ns": bound(request.total_ns, Some(alive_until - request.seen_from)),
+            "queue_ns": bound(request.queue_ns, waited),
+            "ttft_ns": bound(request.ttft_ns, request.queue_ns.or(waited)),
+        })
+    }
 }
 
 fn id(row: &Value) -> &str {
@@ -69,15 +122,25 @@ pub fn list(api: &Api, request: ListRequest) -> Result<Vec<u8>, ApiError> {
     let known = known(api, &request.subject)?;
     let wanted = request.id.unwrap_or_default();
     let mut rows: Vec<_> = known.rows.iter().filter(|row| id(row).contains(&wanted)).collect();
+    let is_incomplete = |row: &Value| row["total_ns"].is_null();
+    let incomplete = rows.iter().filter(|row| is_incomplete(row)).count();
+    rows.retain(|row| !request.incomplete || is_incomplete(row));
     let field = request.sort.as_deref().unwrap_or("seen_from");
     if let Some(row) = known.rows.first().and_then(Value::as_object).filter(|row| !row.contains_key(field)) {
         let fields = row.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         return Err(ApiError::BadRequest(format!("a request has no {field:?} to sort by; it has {fields}")));
     }
-    rows.sort_by(|a, b| compare(&a[field], &b[field], request.order == "asc"));
+    rows.sort_by(|a, b| {
+        let [a, b] = [a, b].map(|row| match &row[field] {
+            Value::Null if request.bounds => &row["at_least"][field],
+            known => known,
+        });
+        compare(a, b, request.order == "asc")
+    });
 
     let mut document = known.totals.clone();
     document["total"] = rows.len().into();
+    document["incomplete"] = incomplete.into();
     document["offset"] = request.offset.into();
     document["histogram"] = histogram(&rows.iter().filter_map(|row| row["total_ns"].as_u64()).collect::<Vec<_>>());
     document["requests"] = rows.into_iter().skip(request.offset).take(request.limit.into()).cloned().collect();
@@ -117,7 +180,12 @@ pub fn with_stories<T>(
     let known = known(api, subject)?;
     let events = EngineEvents::read(&known.streams, &api.options.rules)?;
     let engines = Engines::new(&events);
-    work(&|id| api.origin.answer_with(json!({"request": engines.story(known.find(id)?)?}), &INSTANTS))
+    work(&|id| {
+        let index = known.find(id)?;
+        let mut story = serde_json::to_value(engines.story(index)?)?;
+        story["request"]["at_least"] = known.rows[index]["at_least"].clone();
+        api.origin.answer_with(json!({"request": story}), &INSTANTS)
+    })
 }
 
 impl Known {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use analyze::query::{Reporter, Source};
-use analyze::{Devices, Filter, KernelNames, is_not_issued};
+use analyze::query::{EventPart, Reporter, Source};
+use analyze::report::Interval;
+use analyze::{Devices, Filter, KernelNames, divide_by_counts, is_not_issued};
 use capture::*;
 use foldhash::HashMap;
 use names::Rules;
@@ -19,24 +20,52 @@ const SUMMARY_NS: u64 = 10_000_000_000;
 pub struct Request {
     #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=1000))]
     points: u64,
+    /// Divide only the time in which the selected kernels ran, if most of the window has none, as in a long start-up.
+    #[arg(long)]
+    trim: bool,
     #[command(flatten)]
     subject: Subject,
 }
 
-pub fn answer(api: &Api, Request { points, subject }: Request) -> Result<Vec<u8>, ApiError> {
-    let make = |reporter: &mut Reporter| Ok(json!({"points": series(reporter, &subject, points, &api.options.rules)?}));
-    api.origin.answer(Value::clone(&*api.cached(|caches| &mut caches.series, &subject, points, make)?))
+pub fn answer(api: &Api, Request { points, trim, subject }: Request) -> Result<Vec<u8>, ApiError> {
+    let make = |reporter: &mut Reporter| {
+        let (window, rules) = (subject.window(reporter)?, &api.options.rules);
+        let mut found = series(reporter, &subject, window, points, rules)?;
+        let length = |span: Span| span.to.min(window.to).saturating_sub(span.from.max(window.from));
+        let whole = reporter.span().map_or(0, length);
+        if let Some(work) = found.launched.filter(|&work| trim && length(work) < whole / 2) {
+            let narrower = Span { from: work.from.max(window.from), to: work.to.min(window.to) };
+            found = series(reporter, &subject, narrower, points, rules)?;
+        }
+        Ok(json!({"points": found.points, "launched": found.launched.map(Interval::from)}))
+    };
+    api.origin.answer(Value::clone(&*api.cached(|caches| &mut caches.series, &subject, (points, trim), make)?))
 }
 
-fn series(reporter: &mut Reporter, subject: &Subject, count: u64, rules: &Rules) -> Result<Vec<Value>, ApiError> {
+#[derive(Default)]
+struct Series {
+    points: Vec<Value>,
+    /// From the first to the last launch of a selected kernel that was timed.
+    launched: Option<Span>,
+}
+
+fn series(
+    reporter: &mut Reporter,
+    subject: &Subject,
+    asked: Span,
+    count: u64,
+    rules: &Rules,
+) -> Result<Series, ApiError> {
     let definitions: Vec<_> = reporter.sources().iter().map(Source::definitions).collect();
     let (filters, devices) = (Filter::for_inputs(&definitions, &subject.selection())?, Devices::of(&definitions));
-    let asked = subject.window(reporter)?;
-    let Some(kept) = reporter.span().filter(|kept| kept.overlaps(asked)) else { return Ok(Vec::new()) };
+    let Some(kept) = reporter.span().filter(|kept| kept.overlaps(asked) && asked.from <= asked.to) else {
+        return Ok(Series::default());
+    };
     let window = Span { from: asked.from.max(kept.from), to: asked.to.min(kept.to) };
     let is_fine = reporter.sources().iter().all(|source| source.has_few_events(window));
-    let width = ((window.to - window.from) / count).saturating_add(1).max(if is_fine { 1 } else { SUMMARY_NS });
-    let intervals = Intervals { window, width };
+    let drawn = Span { to: if is_fine { end_of_work(reporter, window) } else { window.to }, ..window };
+    let width = ((drawn.to - drawn.from) / count).saturating_add(1).max(if is_fine { 1 } else { SUMMARY_NS });
+    let (intervals, mut launched) = (Intervals { window, drawn, width }, None);
 
     let mut points = BTreeMap::<u64, Point>::new();
     for (input, (source, filter)) in reporter.sources_mut().iter_mut().zip(&filters).enumerate() {
@@ -53,62 +82,121 @@ fn series(reporter: &mut Reporter, subject: &Subject, count: u64, rules: &Rules)
         let mut names = KernelNames::default();
         let definitions = source.definitions();
         for (index, tally) in tallies {
+            launched = Span::around(launched.into_iter().chain(tally.launched));
             let class = |name| names.describe(name, definitions, rules).class.clone();
             let device = |key: &ReadingKey| devices.index(input, key.process, key.device);
             points.entry(index).or_default().add(tally, definitions, class, device);
         }
     }
     let mut reached = 0;
-    Ok(points.into_values().filter_map(|point| point.describe(&mut reached)).collect())
+    let points: Vec<_> = points.into_values().filter_map(|point| point.describe(&mut reached)).collect();
+    Ok(Series { points, launched })
 }
 
-/// A window in equal parts.
+/// When the GPUs finished what was launched in `window`. A host can be far ahead of its GPU.
+fn end_of_work(reporter: &Reporter, window: Span) -> u64 {
+    /// Work in an earlier part that ends later still is counted in the last interval.
+    const LATEST_PARTS: usize = 3;
+    let end_of = |part: EventPart| {
+        // Damage is reported, or passed over, when the part is read in full.
+        let batch = part.read_drawn().ok()?;
+        let kernels = batch.kernels.iter().map(|row| (row.time, row.start, row.duration));
+        let work = kernels.chain(batch.graph_runs.iter().map(|row| (row.time, row.start, row.duration)));
+        work.filter(|&(time, ..)| window.contains(time)).map(|(_, start, length)| start.saturating_add(length)).max()
+    };
+    let latest = reporter.sources().iter().flat_map(|source| {
+        source.event_parts().into_iter().rev().filter(|part| part.span().overlaps(window)).take(LATEST_PARTS)
+    });
+    latest.filter_map(end_of).fold(window.to, u64::max)
+}
+
+/// The time of a window and of its work, in equal parts.
 #[derive(Clone, Copy)]
 struct Intervals {
+    /// It selects work by its launch, as in a report.
     window: Span,
+    /// It lasts until that work has run.
+    drawn: Span,
     width: u64,
 }
 
 impl Intervals {
     fn index(self, time: u64) -> u64 {
-        (time.clamp(self.window.from, self.window.to) - self.window.from) / self.width
+        (time.clamp(self.drawn.from, self.drawn.to) - self.drawn.from) / self.width
+    }
+
+    /// The intervals in which some work ran, each with its part of the duration.
+    fn parts(self, start: u64, duration: u64) -> impl Iterator<Item = (usize, u64)> {
+        let end = start.saturating_add(duration);
+        let (mut from, last) = (start, self.index(end.saturating_sub(1).max(start)));
+        (self.index(start)..=last).map(move |index| {
+            let to = if index == last { end } else { self.drawn.from + (index + 1) * self.width };
+            (index as usize, to - std::mem::replace(&mut from, to))
+        })
+    }
+
+    /// For each interval in which anything happened, the selected kernel time by name. Also gives when it was launched.
+    fn kernel_times(self, batch: &Batch, filter: &Filter) -> (Vec<Option<HashMap<TextId, u64>>>, Option<Span>) {
+        let mut times = vec![None::<HashMap<TextId, u64>>; self.index(self.drawn.to) as usize + 1];
+        for time in batch.times().filter(|&time| self.window.contains(time)) {
+            times[self.index(time) as usize].get_or_insert_default();
+        }
+        let is_selected = Vec::from_iter(batch.keys.iter().map(|key| filter.keeps(key.process, key.device, key.scope)));
+        let mut add = |index: usize, key: u32, time| {
+            add_up(times[index].get_or_insert_default(), [(batch.keys[key as usize].name, time)]);
+        };
+        let mut launched = None::<Span>;
+        let mut note_launch =
+            |time| launched = Span::around(launched.into_iter().chain([Span { from: time, to: time }]));
+        for kernel in batch.kernels.iter().filter(|row| row.start != 0 && self.window.contains(row.time)) {
+            if is_selected[kernel.key as usize] {
+                note_launch(kernel.time);
+                self.parts(kernel.own_start(), kernel.own_time())
+                    .for_each(|(index, time)| add(index, kernel.key, time));
+            }
+        }
+
+        // Whole graphs are many, so those that lie in the same intervals are divided among their kernels together.
+        let mut runs = BTreeMap::<(u64, u64), Vec<&GraphRun>>::new();
+        for run in batch.graph_runs.iter().filter(|run| run.is_estimated() && self.window.contains(run.time)) {
+            let ends = (self.index(run.start), self.index(run.start.saturating_add(run.duration)));
+            runs.entry(ends).or_default().push(run);
+        }
+        for runs in runs.into_values() {
+            let mut weights = BTreeMap::<usize, u64>::new();
+            for (index, time) in runs.iter().flat_map(|run| self.parts(run.start, run.duration)) {
+                let weight = weights.entry(index).or_default();
+                *weight = weight.saturating_add(time.max(1));
+            }
+            let mut kernels = batch.estimated_kernels(runs.iter().copied());
+            kernels.retain(|kernel| is_selected[kernel.key as usize]);
+            runs.iter().filter(|_| !kernels.is_empty()).for_each(|run| note_launch(run.time));
+            for kernel in kernels {
+                let shares = divide_by_counts(kernel.own.total, weights.values().copied());
+                weights.keys().zip(shares).for_each(|(&index, time)| add(index, kernel.key, time));
+            }
+        }
+        (times, launched)
     }
 
     /// Adds a batch's events to the tally of each interval that has any.
     fn add_events(self, batch: &Batch, filter: &Filter, tallies: &mut BTreeMap<u64, Tally>) {
-        let Some(span) = batch.span() else { return };
-        let indices = self.index(span.from)..=self.index(span.to);
-        let slot = |time| self.window.contains(time).then(|| (self.index(time) - indices.start()) as usize);
-
-        // Kernels are many, and a summary of them for each interval would be slow. So they are added up here, in one pass.
-        let mut times_by_name = vec![None::<HashMap<TextId, u64>>; indices.clone().count()];
-        batch.times().filter_map(slot).for_each(|slot| _ = times_by_name[slot].get_or_insert_default());
-        let is_selected = Vec::from_iter(batch.keys.iter().map(|key| filter.keeps(key.process, key.device, key.scope)));
-        for kernel in &batch.kernels {
-            let Some(slot) = slot(kernel.time) else { continue };
-            let times = times_by_name[slot].get_or_insert_default();
-            if kernel.start != 0 && is_selected[kernel.key as usize] {
-                add_up(times, [(batch.keys[kernel.key as usize].name, kernel.own_time())]);
-            }
-        }
-
+        // Kernels are many, and a summary of them for each interval would be slow.
+        let (times_by_name, mut launched) = self.kernel_times(batch, filter);
         let rest = Batch {
-            // Only the estimates of whole graphs need the keys.
-            keys: if batch.graph_runs.is_empty() { Vec::new() } else { batch.keys.clone() },
-            graph_runs: batch.graph_runs.clone(),
-            breakdowns: batch.breakdowns.clone(),
             samples: batch.samples.clone(),
             steps: batch.steps.clone(),
             readings: batch.readings.clone(),
             counts: batch.counts.clone(),
             ..Batch::default()
         };
-        for (index, times) in indices.zip(times_by_name) {
+        for (index, times) in (0..).zip(times_by_name) {
             let Some(times) = times else { continue };
-            let from = self.window.from + index * self.width;
-            let interval = Span { from, to: from.saturating_add(self.width - 1).min(self.window.to) };
+            let from = self.drawn.from + index * self.width;
+            let interval = Span { from, to: from.saturating_add(self.width - 1).min(self.drawn.to) };
             let (tally, mut summary) = (tallies.entry(index).or_default(), Summary::default());
-            summary.add(&rest, interval);
+            summary.add(&rest, Span { to: interval.to.min(self.window.to), ..interval });
+            tally.launched = Span::around(tally.launched.into_iter().chain(launched.take()));
             tally.add(Span { to: interval.to.saturating_add(1), ..interval }, &summary, filter);
             add_up(&mut tally.time_by_name, times);
         }
@@ -119,6 +207,8 @@ impl Intervals {
 #[derive(Default)]
 struct Tally {
     span: Option<Span>,
+    /// When some of the input's timed kernels were launched. Only the union over all tallies has a meaning.
+    launched: Option<Span>,
     time_by_name: HashMap<TextId, u64>,
     samples_by_reason: HashMap<TextId, u64>,
     steps: HashMap<Phase, StepTally>,
@@ -130,7 +220,8 @@ impl Tally {
     fn add(&mut self, span: Span, summary: &Summary, filter: &Filter) {
         self.span = Span::around(self.span.into_iter().chain([span]));
         let timed = summary.kernels.iter().filter(|(_, tally)| tally.durations.count > 0);
-        let selected = timed.filter(|(key, _)| filter.keeps(key.process, key.device, key.scope));
+        let mut selected = timed.filter(|(key, _)| filter.keeps(key.process, key.device, key.scope)).peekable();
+        self.launched = Span::around(self.launched.into_iter().chain(selected.peek().map(|_| span)));
         add_up(&mut self.time_by_name, selected.map(|(key, tally)| (key.name, tally.own.total)));
 
         let samples = summary.samples.iter().map(|(key, &count)| Sample { key, time: span.to, count }).collect();

@@ -1,5 +1,6 @@
 //! Who may ask: whoever has the token, or else the same user by a loopback name.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, SocketAddr};
 
 use axum::http::header::{AUTHORIZATION, COOKIE, HOST};
@@ -19,52 +20,58 @@ impl Token {
             false => Err("a token is one word of 1 to 1,024 ASCII characters, such as `openssl rand -hex 16` makes"),
         }
     }
+
+    /// A cookie's name and value. Browsers share cookies between the ports of a host, and a tunnel hides ours from
+    /// them. So the name comes from the token, and servers with different tokens leave each other's cookies alone.
+    fn cookie(&self) -> String {
+        let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.0) as u32;
+        // A cookie cannot hold every character.
+        let value: String = self.0.bytes().map(|byte| format!("{byte:02x}")).collect();
+        format!("pping_{name:08x}={value}")
+    }
 }
 
 pub struct Guard {
     is_loopback: bool,
     token: Option<Token>,
-    /// Browsers share cookies between the ports of a host.
-    cookie_name: String,
 }
 
 pub enum Admission {
     Admitted,
     /// No token is set.
     IfSameUser,
-    /// By a token in the address. The cookie spares the browser sending it there again.
-    WithCookie(String),
+    /// By a token in the address. A cookie then spares the browser sending it there again.
+    InAddress,
     ForeignHost,
     NoToken,
 }
 
 impl Guard {
     pub fn new(address: SocketAddr, token: Option<Token>) -> Self {
-        Self { is_loopback: is_loopback(address.ip()), token, cookie_name: format!("pping_{}", address.port()) }
+        Self { is_loopback: is_loopback(address.ip()), token }
+    }
+
+    /// The header that signs a browser in. `None` if no token is set.
+    pub fn cookie(&self) -> Option<String> {
+        self.token.as_ref().map(|token| format!("{}; Path=/; HttpOnly; SameSite=Lax", token.cookie()))
     }
 
     pub fn judge(&self, headers: &HeaderMap, in_address: Option<&str>) -> Admission {
         let texts =
             |name: HeaderName| headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or_default());
         // A web page that reaches us by a name of its own has neither the token nor the cookie.
-        let Some(Token(token)) = &self.token else {
+        let Some(own @ Token(token)) = &self.token else {
             let is_named = matches!(texts(HOST).collect::<Vec<_>>()[..], [host] if names_loopback(host));
             return if self.is_loopback && !is_named { Admission::ForeignHost } else { Admission::IfSameUser };
         };
-        // A cookie cannot hold every character.
-        let in_hexadecimal: String = token.bytes().map(|byte| format!("{byte:02x}")).collect();
         // A pasted `+` has been read as a blank.
         if in_address.is_some_and(|offered| is_same(&offered.replace(' ', "+"), token)) {
-            return Admission::WithCookie(format!(
-                "{}={in_hexadecimal}; Path=/; HttpOnly; SameSite=Lax",
-                self.cookie_name
-            ));
+            return Admission::InAddress;
         }
         let is_bearer = (texts(AUTHORIZATION).filter_map(|text| text.split_once(' ')))
             .any(|(scheme, offered)| scheme.eq_ignore_ascii_case("bearer") && is_same(offered.trim(), token));
-        let has_cookie =
-            (texts(COOKIE).flat_map(|text| text.split(';')).filter_map(|pair| pair.trim().split_once('=')))
-                .any(|(name, offered)| name == self.cookie_name && is_same(offered, &in_hexadecimal));
+        let cookie = own.cookie();
+        let has_cookie = texts(COOKIE).flat_map(|text| text.split(';')).any(|pair| is_same(pair.trim(), &cookie));
         if is_bearer || has_cookie { Admission::Admitted } else { Admission::NoToken }
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::HttpBody;
 use axum::extract::{Path, RawQuery, Request, State};
 use axum::http::header::*;
@@ -11,6 +10,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use metrics::{Format, Metrics};
 use tokio::sync::Semaphore;
 
@@ -23,6 +23,8 @@ const TURN_PATIENCE: Duration = Duration::from_secs(60);
 /// Of each kind of work.
 const TURNS: usize = 2;
 const BUG: &str = "a bug in pping; its standard error says where";
+/// The health check, and what the form for the token needs. They tell nothing of a capture.
+const OPEN_PATHS: [&str; 5] = ["/healthz", "/sign-in.js", "/style.css", "/live.css", "/icon.svg"];
 const JSON: &str = "application/json";
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'";
@@ -38,6 +40,8 @@ struct Served {
     api: Api,
     metrics: Metrics,
     guard: Guard,
+    /// Differs from one server to the next, so that an open page notices a restart in any answer.
+    instance: HeaderValue,
     /// Each kind queues by itself, so that zooming and scraping go on while a report is made.
     analyses: Arc<Semaphore>,
     slices: Arc<Semaphore>,
@@ -46,9 +50,12 @@ struct Served {
 
 pub fn router(api: Api, metrics: Metrics, guard: Guard) -> Router {
     let turns = || Arc::new(Semaphore::new(TURNS));
-    let served = Arc::new(Served { api, metrics, guard, analyses: turns(), slices: turns(), scrapes: turns() });
+    let instance = HeaderValue::from(analyze::query::now());
+    let served =
+        Arc::new(Served { api, metrics, guard, instance, analyses: turns(), slices: turns(), scrapes: turns() });
     Router::new()
         .route("/healthz", get("ok\n"))
+        .route("/sign-in", get(sign_in))
         .route("/metrics", get(scrape))
         .route("/api/v1/{*route}", get(answer))
         .fallback(page)
@@ -56,12 +63,30 @@ pub fn router(api: Api, metrics: Metrics, guard: Guard) -> Router {
         .with_state(served)
 }
 
+/// The message of an error, for a reader who is not a program.
+#[derive(Clone)]
+struct Refusal(String);
+
 fn error(status: StatusCode, message: &str) -> Response {
-    (status, [(CONTENT_TYPE, JSON)], serde_json::json!({"error": message}).to_string()).into_response()
+    let refusal = Extension(Refusal(message.into()));
+    (status, [(CONTENT_TYPE, JSON)], refusal, serde_json::json!({"error": message}).to_string()).into_response()
 }
 
 async fn screen(State(served): State<Arc<Served>>, request: Request, next: Next) -> Response {
+    let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let wants_page = request.uri().path() == "/" && accepted.contains("text/html");
     let mut response = admit(&served.guard, request, next).await;
+    if let Some(Refusal(message)) = response.extensions_mut().remove().filter(|_| wants_page) {
+        // Where a token is set, a browser gets the form for it. Any other refusal is a sentence to read.
+        let (content_type, body) = match crate::page::asset("/sign-in.html").filter(|_| served.guard.cookie().is_some())
+        {
+            Some((content_type, form)) if response.status() == StatusCode::UNAUTHORIZED => (content_type, form.into()),
+            _ => ("text/plain; charset=utf-8", format!("pping: {message}\n").into()),
+        };
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        *response.body_mut() = body;
+    }
+    response.headers_mut().insert("pping-instance", served.instance.clone());
     let headers = SAFETY_HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
     response.headers_mut().extend(headers);
     response
@@ -75,7 +100,7 @@ async fn admit(guard: &Guard, request: Request, next: Next) -> Response {
         return error(StatusCode::URI_TOO_LONG, "the address is longer than 16 KB");
     } else if !request.body().is_end_stream() {
         return error(StatusCode::PAYLOAD_TOO_LARGE, "a request has no body; put its parameters in the address");
-    } else if path == "/healthz" {
+    } else if OPEN_PATHS.contains(&path) {
         return next.run(request).await;
     }
     let (token, rest) = split_off_token(query);
@@ -84,11 +109,11 @@ async fn admit(guard: &Guard, request: Request, next: Next) -> Response {
         // They hold no source, and a Prometheus runs as a user of its own.
         Admission::IfSameUser if path == "/metrics" => next.run(request).await,
         Admission::IfSameUser => admit_same_user(request, next).await,
-        Admission::WithCookie(cookie) if path == "/" => {
+        Admission::InAddress if path == "/" => {
             let clean = if rest.is_empty() { "./".into() } else { format!("./?{rest}") };
-            ([(SET_COOKIE, cookie)], Redirect::to(&clean)).into_response()
+            (cookie(guard), Redirect::to(&clean)).into_response()
         }
-        Admission::WithCookie(cookie) => ([(SET_COOKIE, cookie)], next.run(request).await).into_response(),
+        Admission::InAddress => (cookie(guard), next.run(request).await).into_response(),
         Admission::ForeignHost => error(
             StatusCode::FORBIDDEN,
             "this server listens on loopback, and answers only to localhost or its address. Behind a proxy, set PPING_TOKEN",
@@ -97,6 +122,15 @@ async fn admit(guard: &Guard, request: Request, next: Next) -> Response {
             needs_token("the token is missing or wrong. Open /?token=TOKEN, or send Authorization: Bearer TOKEN")
         }
     }
+}
+
+fn cookie(guard: &Guard) -> Option<[(HeaderName, String); 1]> {
+    guard.cookie().map(|cookie| [(SET_COOKIE, cookie)])
+}
+
+/// The form sends the token here in a header, so that it stays out of the browser's history and of a proxy's log.
+async fn sign_in(State(served): State<Arc<Served>>) -> Response {
+    (StatusCode::NO_CONTENT, cookie(&served.guard), ()).into_response()
 }
 
 fn needs_token(message: &str) -> Response {

@@ -3,13 +3,14 @@
 use analyze::query::Source;
 use analyze::{Devices, KernelNames};
 use capture::{Definitions, Process, Span, StackId, TextId};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use names::Rules;
 use serde::Serialize;
 
 use super::grid::Cell;
 use super::index::{Entry, Place};
 use super::marks::{Kind, LaneKey, Mark, Tag};
+use super::overlay::Overlay;
 use super::slice::{Shown, Slice};
 use crate::origin::{Offsets, Origin};
 
@@ -21,6 +22,8 @@ pub struct Document {
     events: Vec<Offsets>,
     building: Option<Progress>,
     unreadable: Vec<String>,
+    #[serde(flatten)]
+    overlay: Overlay,
     bucket_ns: u64,
     first_bucket_ns: i64,
     labels: Vec<Label>,
@@ -51,6 +54,7 @@ struct LaneDocument {
     pid: u32,
     rank: Option<u32>,
     device: Option<u32>,
+    sleeping: bool,
     events: Option<Events>,
     buckets: Option<Buckets>,
     levels: Option<Levels>,
@@ -93,6 +97,7 @@ impl Document {
     pub fn of(
         Slice { view, mut lanes, omitted }: Slice,
         entries: &[(Place, Entry)],
+        overlay: Overlay,
         context: IdContext,
         origin: Origin,
     ) -> Self {
@@ -104,6 +109,7 @@ impl Document {
         let process = |input, key: LaneKey| definitions[picked(input)].processes.get(&key.process).unwrap_or(&unknown);
         lanes.sort_by_key(|&(input, key, _)| (process(input, key).rank.unwrap_or(u32::MAX), input, key));
 
+        let sleeping = sleeping_lanes(entries);
         let (mut labels, mut known) = (Vec::new(), HashMap::default());
         let lanes = lanes.into_iter().map(|(input, key, shown)| {
             let label = |tag, subject| {
@@ -121,6 +127,7 @@ impl Document {
             };
             let device = key.device.and_then(|ordinal| devices.index(picked(input), key.process, ordinal));
             let mut lane = LaneDocument::empty(input, key, process(input, key), device);
+            lane.sleeping = sleeping.contains(&(input, key)) && key.number != lane.pid;
             match shown {
                 Shown::Events(marks) => lane.events = Some(Events::of(&marks, origin, label)),
                 Shown::Buckets(cells) => lane.buckets = Some(Buckets::of(&cells, view.shift, label)),
@@ -133,13 +140,15 @@ impl Document {
             lane
         });
         let lanes = lanes.collect();
+        let skipped = sources.iter().flat_map(Source::skipped).map(|place| format!("{place} was skipped"));
         let done = entries.iter().filter(|(_, entry)| entry.tile.is_some()).count();
         Self {
             origin,
             window: origin.offsets(view.window),
             events: kept_spans(entries).into_iter().map(|span| origin.offsets(span)).collect(),
             building: (done < entries.len()).then_some(Progress { done, total: entries.len() }),
-            unreadable: entries.iter().filter_map(|(_, entry)| entry.problem.clone()).collect(),
+            unreadable: entries.iter().filter_map(|(_, entry)| entry.problem.clone()).chain(skipped).collect(),
+            overlay,
             bucket_ns: 1 << view.shift,
             first_bucket_ns: origin.offset(view.whole_buckets().from),
             labels,
@@ -147,6 +156,26 @@ impl Document {
             lanes,
         }
     }
+}
+
+/// The lanes of threads that hardly worked in all that is kept. The busiest thread of a process is never among them.
+fn sleeping_lanes(entries: &[(Place, Entry)]) -> HashSet<(usize, LaneKey)> {
+    /// A sleeping thread works for less than one part in so many of the time for which it was watched.
+    const PARTS: u64 = 20;
+    let (mut times, mut busiest) = (HashMap::<_, (u64, u64)>::default(), HashMap::<_, u64>::default());
+    for ((input, _), entry) in entries {
+        for lane in entry.tile.iter().flat_map(|tile| &tile.lanes) {
+            let Some(time) = lane.awake_ns else { continue };
+            let (awake, watched) = times.entry((*input, lane.key)).or_default();
+            (*awake, *watched) = (awake.saturating_add(time), watched.saturating_add(lane.span.to - lane.span.from));
+            let most = busiest.entry((*input, lane.key.process, lane.key.kind)).or_default();
+            *most = (*awake).max(*most);
+        }
+    }
+    times.retain(|&(input, key), &mut (awake, watched)| {
+        awake < watched / PARTS && awake < busiest[&(input, key.process, key.kind)]
+    });
+    times.into_keys().collect()
 }
 
 /// Where any input has single events, in order and apart.
@@ -208,6 +237,7 @@ impl LaneDocument {
             pid: process.pid,
             rank: process.rank,
             device,
+            sleeping: false,
             events: None,
             buckets: None,
             levels: None,

@@ -3,10 +3,13 @@
 //! Each batch is read once into a small tile of buckets. A wide view adds tiles up. A view that is finer than a tile
 //! spans few events, and reads their batches again.
 
+mod context;
 mod document;
 mod grid;
 mod index;
 mod marks;
+mod missing;
+mod overlay;
 mod slice;
 mod tile;
 
@@ -22,6 +25,7 @@ use names::Rules;
 use self::document::{Document, IdContext};
 use self::index::{Entry, Index, Place};
 use self::marks::{LaneKey, Tag};
+use self::overlay::Overlay;
 use self::slice::{Slice, View};
 use self::tile::Tile;
 use crate::origin::Origin;
@@ -97,8 +101,9 @@ impl Timeline {
         let document = {
             let State { reporter, names, .. } = &mut *lock(&self.state);
             reporter.pick(&inputs);
+            let overlay = Overlay::of(view, &inputs, reporter.sources(), &filters, &entries, origin);
             let context = IdContext { places: &inputs, sources: reporter.sources(), names, rules: &self.rules };
-            Document::of(slice, &entries, context, origin)
+            Document::of(slice, &entries, overlay, context, origin)
         };
         Ok(serde_json::to_vec(&document)?)
     }
@@ -112,7 +117,7 @@ impl Timeline {
             index.follow(input, covered.collect());
         }
         let definitions: Vec<_> = reporter.sources().iter().map(Source::definitions).collect();
-        Ok((inputs, Filter::for_inputs(&definitions, &subject.selection())?, subject.window(reporter)?))
+        Ok((inputs, Filter::for_inputs(&definitions, &subject.selection())?, subject.drawn_window(reporter)?))
     }
 
     /// Whether there was a part to read.
@@ -157,7 +162,7 @@ impl Timeline {
     fn read(&self, input: usize, part: &EventPart) -> Result<Tile, CaptureError> {
         let batch = part.read_drawn()?;
         let classes = self.classes(input, &batch.keys);
-        Ok(Tile::exact(&batch, &classes))
+        Ok(Tile::exact(&batch, &classes, matches!(part, EventPart::Imported(..))))
     }
 
     fn classes(&self, input: usize, keys: &[Key]) -> Vec<Tag> {

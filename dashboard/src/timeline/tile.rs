@@ -2,6 +2,7 @@
 
 use capture::{Batch, Span};
 
+use super::context::{BatchContext, awake_time};
 use super::grid::{Cell, Grid, shift_for, thin_levels};
 use super::marks::{self, Kind, LaneKey, Mark, Tag};
 
@@ -12,6 +13,7 @@ const LEAST_BUCKETS: usize = 32;
 #[derive(Default)]
 pub struct Tile {
     pub lanes: Vec<TileLane>,
+    pub context: BatchContext,
 }
 
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub struct TileLane {
     /// The finest buckets that it can fill. Zero if it has every mark.
     pub shift: u32,
     pub content: Content,
+    /// For how long its thread was seen to work, if the lane can tell.
+    pub awake_ns: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -31,21 +35,23 @@ pub enum Content {
 }
 
 impl Tile {
-    pub fn exact(batch: &Batch, classes: &[Tag]) -> Self {
+    pub fn exact(batch: &Batch, classes: &[Tag], is_imported: bool) -> Self {
         let lane = |(key, mut marks): (LaneKey, Vec<Mark>)| {
             marks.sort_by_key(Mark::order);
             let span = Span::around(marks.iter().map(|mark| Span { from: mark.start, to: mark.end() }))?;
             let longest = marks.iter().map(|mark| mark.duration).max()?;
-            Some(TileLane { key, span, shift: 0, content: Content::Marks(marks.into(), longest) })
+            let awake_ns = awake_time(key.kind, &marks);
+            Some(TileLane { key, span, awake_ns, shift: 0, content: Content::Marks(marks.into(), longest) })
         };
-        Self { lanes: marks::by_lane(batch, classes).into_iter().filter_map(lane).collect() }
+        let lanes = marks::by_lane(batch, classes).into_iter().filter_map(lane).collect();
+        Self { lanes, context: BatchContext::of(batch, is_imported) }
     }
 
     /// A lane with few marks keeps them, so that a wide view can still show single steps.
     pub fn reduced(&self) -> Self {
         let buckets = (self.lanes.iter().map(TileLane::len).sum::<usize>() / EVENTS_PER_BUCKET).max(LEAST_BUCKETS);
         let reduce = |lane: &TileLane| if lane.len() <= 2 * buckets { lane.clone() } else { lane.in_buckets(buckets) };
-        Self { lanes: self.lanes.iter().map(reduce).collect() }
+        Self { lanes: self.lanes.iter().map(reduce).collect(), context: self.context.clone() }
     }
 
     /// In a fraction of the memory.
@@ -54,7 +60,7 @@ impl Tile {
             let buckets = lane.len().min(((lane.span.to - lane.span.from) >> lane.shift) as usize);
             if buckets < 4 { lane.clone() } else { lane.in_buckets(buckets / 4) }
         };
-        Self { lanes: self.lanes.iter().map(coarsen).collect() }
+        Self { lanes: self.lanes.iter().map(coarsen).collect(), context: self.context.clone() }
     }
 
     pub fn span(&self) -> Option<Span> {
@@ -71,7 +77,7 @@ impl Tile {
             Content::Marks(marks, _) => size_of_val::<[Mark]>(marks),
             Content::Cells(cells) => size_of_val::<[Cell]>(cells),
         };
-        self.lanes.iter().map(|lane| size_of::<TileLane>() + content(lane)).sum()
+        self.lanes.iter().map(|lane| size_of::<TileLane>() + content(lane)).sum::<usize>() + self.context.bytes()
     }
 }
 
@@ -125,7 +131,7 @@ mod tests {
             |at: u64| Kernel { key: (at % 2) as u32, start: 777 + 100 * at, duration: 30, ..Kernel::default() };
         let batch =
             Batch { keys: vec![Key::default(); 2], kernels: (0..50_000).map(kernel).collect(), ..Batch::default() };
-        let exact = Tile::exact(&batch, &[Tag::Class(0), Tag::Class(1)]);
+        let exact = Tile::exact(&batch, &[Tag::Class(0), Tag::Class(1)], false);
         let reduced = exact.reduced();
         let coarser = reduced.coarser();
         assert!(reduced.bytes() < exact.bytes() / 50 && coarser.bytes() < reduced.bytes() / 2);

@@ -1,6 +1,6 @@
 //! One request in full.
 
-use analyze::query::local_time;
+use analyze::query::precise_local_time;
 use request_logs::Lookup;
 use requests::{State, Story, counted};
 
@@ -103,7 +103,7 @@ fn captured(sheet: &mut Sheet, story: &Story, top: usize) {
             "{} on {}, from {}: {}",
             request.id,
             request.engine,
-            local_time(request.seen_from),
+            precise_local_time(request.seen_from),
             moments.join(", ")
         ),
     );

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::ModuleCode;
-use capture::{Batch, CaptureError, Piece, Span, StoredBatch, Trace};
+use crate::{GapAt, Input, ModuleCode};
+use capture::{Batch, CaptureError, Piece, ProcessId, Selected, Span, Step, StoredBatch, Trace};
+use names::Rules;
 
-use super::{Content, Source};
+use super::{Content, REPORTED_EVENTS, Source, events_within, latest_events};
 
 /// Batches up to this size together, about three million events, are read in under a second.
 const FEW_EVENTS_BYTES: u64 = 32 << 20;
@@ -36,7 +37,14 @@ impl EventPart {
         if let Self::Stored(batch) = self { batch.bytes() } else { 0 }
     }
 
-    /// At least its executions, steps, calls, ranges and allocations.
+    pub(crate) fn read_steps(&self) -> Result<Cow<'_, [Step]>, CaptureError> {
+        match self {
+            Self::Stored(batch) => batch.read_steps().map(Cow::Owned),
+            Self::Imported(trace, _) => Ok(Cow::Borrowed(&trace.events.steps)),
+        }
+    }
+
+    /// At least its executions, steps, calls, ranges, allocations and counts.
     pub fn read_drawn(&self) -> Result<Cow<'_, Batch>, CaptureError> {
         match self {
             Self::Stored(batch) => batch.read_drawn().map(Cow::Owned),
@@ -70,6 +78,42 @@ impl Source {
             Content::Imported(trace, _) => each(Piece::Events(&trace.events)),
         }
         Ok(())
+    }
+
+    /// What `--salvage` has passed over so far.
+    pub fn skipped(&self) -> &[String] {
+        if let Content::Stored(capture) = &self.content { &capture.skipped } else { &[] }
+    }
+
+    /// Why a process ran nothing on one of its GPUs at `time`.
+    pub fn gap_at(
+        &mut self,
+        process: ProcessId,
+        ordinal: u32,
+        time: u64,
+        rules: &Rules,
+    ) -> Result<GapAt, CaptureError> {
+        // Events are read by their launch, which may be long before they run. Each margin grows until it holds its edge.
+        let (mut before, mut after) = (2_000_000_000_u64, 50_000_000_u64);
+        let Some(kept) = self.span() else { return Ok(GapAt::BeforeAllWork) };
+        loop {
+            let window = Span { from: time.saturating_sub(before), to: time.saturating_add(after) };
+            let stored = match &mut self.content {
+                Content::Stored(capture) => latest_events(capture, window, REPORTED_EVENTS, Batch::without_samples)?.0,
+                Content::Imported(..) => Batch::default(),
+            };
+            let events = match &self.content {
+                Content::Stored(_) => Cow::Owned(stored),
+                Content::Imported(trace, span) => events_within(trace, *span, window),
+            };
+            let input = Input { events, has_all_events: true, ..self.input_without_events(Selected::default(), false) };
+            match crate::timeline::gap_at(&input, process, ordinal, time, rules) {
+                GapAt::BeforeAllWork if window.from > kept.from => before = before.saturating_mul(8),
+                GapAt::AfterAllWork if window.to < kept.to => after = after.saturating_mul(4),
+                GapAt::Gap(gap) if window.to < kept.to.min(gap.to_ns) => after = gap.to_ns - time,
+                found => return Ok(found),
+            }
+        }
     }
 
     /// The cubin with this hash, if the input has it.

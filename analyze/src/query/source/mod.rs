@@ -172,7 +172,7 @@ impl Source {
             raw_span: self.raw_span(),
             span: self.span(),
             spikes: self.spikes(),
-            skipped: if let Content::Stored(capture) = &self.content { &capture.skipped } else { &[] },
+            skipped: self.skipped(),
         }
     }
 
