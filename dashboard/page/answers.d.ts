@@ -36,7 +36,7 @@ interface KernelRow extends Pick<Kernel, KernelBasics | KernelCosts> {
   distinction: Maybe<string>;
   dominant_stall: Maybe<{ reason: string; words: string; share: number }>;
   hot_line: Maybe<Pick<Line, "file" | "line" | "text">>;
-  call_site: Maybe<Position & { frame: string; label: string; sites: number }>;
+  call_site: Maybe<Position & { frame: string; via_graph: boolean; label: string; sites: number }>;
   roofline: Maybe<Pick<Roofline, RooflineCounts | "bound" | "achieved">>;
   findings: number;
 }

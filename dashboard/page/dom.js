@@ -49,11 +49,7 @@ export function byId(id) {
  * @param {Element} parent @param {Child[]} children
  */
 export function update(parent, ...children) {
-  // Elements are reused by their place, so one that moves needs a `data-key` to keep the focus.
-  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
   updateChildren(parent, html("div", {}, children));
-  const moved = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
-  if (moved instanceof HTMLElement && moved !== document.activeElement) moved.focus();
 }
 
 /** @param {Element} parent @param {Element} model */

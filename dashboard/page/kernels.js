@@ -85,7 +85,10 @@ function callSite({ name, call_site: site }) {
   const tip = [site.label, fullPosition(site), site.sites > 1 ? `The hottest of ${site.sites} call sites.` : ""]
     .filter(Boolean)
     .join("\n");
-  return placeText("a.quiet", { href: to("kernel", { name, at: "call-sites" }), tip }, site.frame);
+  const link = placeText("a.quiet", { href: to("kernel", { name, at: "call-sites" }), tip }, site.frame);
+  const graphTip =
+    "It ran in a CUDA graph. This line captured the graph, or replayed it if the capture was not recorded.";
+  return html("span.beside", {}, link, site.via_graph && html("span.tag", { tip: graphTip }, "graph"));
 }
 
 export async function kernelsView() {

@@ -89,7 +89,8 @@ export function placeText(tag, attributes, text) {
     const cut = Math.max(pieces[0].lastIndexOf(" "), pieces[0].lastIndexOf("(")) + 1;
     const [head, stem] = [pieces[0].slice(0, cut), pieces[0].slice(cut)];
     const spans = [head && html("span.head", {}, head), html("span.stem", {}, stem), html("span.tail", {}, pieces[1])];
-    return html(`${tag}.parted`, { tip: text, ...attributes }, spans);
+    // A screen reader would put a space between the pieces.
+    return html(`${tag}.parted`, { tip: text, "aria-label": attributes.href && text, ...attributes }, spans);
   }
   // An ellipsis hides an inline block whole, or not at all.
   const whole = pieces.map((piece, index) => (index % 2 ? html("span.uncut", {}, piece) : piece));

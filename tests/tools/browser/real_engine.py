@@ -27,7 +27,8 @@ def capture(request):
 def test_the_budget_leads_to_a_module_its_product_and_the_line_that_launched_it(pping, capture, laptop):
     report = pping.report(capture=capture)
     decode = next((group for group in (report["steps"] or {}).get("phases", []) if group["phase"] == "decode"), None)
-    if "vllm" not in report["environment"]["packages"] or not decode:
+    environment = report["environment"]
+    if not (decode and "vllm" in environment["packages"] and "serve" in environment["command"]):
         pytest.skip("the capture has no decode steps of vLLM")
     page = laptop.open(served(pping, capture), "overview?budget=decode&parts=all")
     expect(page.locator(".simulated")).to_be_visible()

@@ -146,7 +146,7 @@ def test_no_line_number_is_cut_and_the_search_takes_what_is_shown(real, laptop):
 
     page.get_by_role("searchbox").fill("sampler.py:307")
     expect(page.locator("#kernels h2")).to_contain_text(" of 53 kernels")
-    assert all(text.endswith("sampler.py:307") for text in laptop.column("call site"))
+    assert all("sampler.py:307" in text for text in laptop.column("call site"))
     page.get_by_role("searchbox").fill(expected(GRAPHS)["top_kernels"][1]["name"])
     expect(page.locator("#kernels")).to_contain_text("No row shows these words")
     assert laptop.column("launches") == [str(expected(GRAPHS)["top_kernels"][1]["count"])]

@@ -29,7 +29,7 @@ def trace_of(pping, kernels, name="trace.json"):
 def test_one_click_leads_from_a_finding_to_its_source_line(pping, demo, reader, publish):
     page = reader.open(publish(pping, demo))
     expect(page.locator("#notices")).to_contain_text("Simulated")
-    reader.follow(page.locator(".findings li", has_text="Memory bound").locator(".lead"))
+    reader.follow(page.locator(".findings li", has_text="Memory-bound").locator(".lead"))
 
     lines = (ROOT / "src/workloads/kernels/decode.cu").read_text().splitlines()
     load = next(number for number, text in enumerate(lines, 1) if "w = weights[i]" in text)
@@ -60,7 +60,7 @@ def test_findings_in_a_real_vllm_trace_lead_to_python_lines(pping, vllm_trace, r
     recorded = gzip.decompress(vllm_trace.read_bytes()).decode()
     page = reader.open(served(pping, vllm_trace))
     assert not page.locator(".simulated").count()
-    reader.follow(page.locator(".findings li", has_text="Host bound").locator(".lead"))
+    reader.follow(page.locator(".findings li", has_text="wait for the host").locator(".lead"))
     expect(page.locator(".chosen")).to_be_in_viewport()
     file, line = page.locator(".chosen code").inner_text().rsplit(":", 1)
     assert f"{file}({line}): _to_list" in recorded
