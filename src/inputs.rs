@@ -50,7 +50,8 @@ impl Inputs {
         Ok((reporter, window, options))
     }
 
-    /// The inputs and the flags that say how to read them, as words for a shell, so that another command can repeat them.
+    /// The inputs and the flags that say how to read them, as words for a shell, so that another command can repeat
+    /// them.
     pub fn as_typed(&self) -> String {
         let path = |path: &PathBuf| match path.as_os_str().as_bytes().starts_with(b"-") {
             true => shell_word(Path::new(".").join(path).as_os_str()),

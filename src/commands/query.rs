@@ -11,16 +11,17 @@ use crate::inputs::Inputs;
 use crate::view::query::{Format, RowWriter, explain};
 use crate::{output, view};
 
-const MEANINGS: &str = "Times are nanoseconds; time_ns counts from 1970, and for GPU work it is the time of the launch. \
-    What is unknown is NULL, and flags are 0 or 1. own_time_ns is a kernel's duration without its overlap with the kernel \
-    before it on its stream, so use it for sums. module has * for each layer number, as in `report --by module`. operator, \
-    shapes and operator_size name a row of `report --by operator`. step and correlation count within one process, so join \
-    tables USING (pid, step) or USING (pid, correlation); where processes share a pid, add host or rank. Large sorts use \
-    temporary files in TMPDIR, or else in /var/tmp.";
+const MEANINGS: &str = "\
+    Times are nanoseconds; time_ns counts from 1970, and for GPU work it is the time of the launch. What is unknown \
+    is NULL, and flags are 0 or 1. own_time_ns is a kernel's duration without its overlap with the kernel before it \
+    on its stream, so use it for sums, as in SELECT module, sum(own_time_ns) FROM kernel_totals GROUP BY 1. module \
+    has * for each layer number, as in `report --by module`. operator, shapes and operator_size name a row of \
+    `report --by operator`. step and correlation count within one process, so join tables USING (pid, step) or USING \
+    (pid, correlation); where processes share a pid, add host or rank. Large sorts use temporary files in TMPDIR, or \
+    else in /var/tmp.";
 
 const EXAMPLES: &str = r#"Examples:
-  pping query capture --sql "SELECT module, sum(own_time_ns) FROM kernel_totals GROUP BY 1"
-  pping query capture --sql "SELECT * FROM kernels ORDER BY own_time_ns DESC LIMIT 5"
+  pping query capture --sql "SELECT label, module, own_time_ns FROM kernels ORDER BY 3 DESC LIMIT 5"
   pping query capture --phase decode --format json --sql "SELECT step, wall_ns FROM steps""#;
 
 /// Answer a question about the inputs in SQL

@@ -65,6 +65,10 @@ impl Sheet {
         self.text
     }
 
+    pub fn has_tables(&self) -> bool {
+        self.width != PROSE_ONLY
+    }
+
     pub fn blank(&mut self) {
         self.text.push('\n');
     }
@@ -134,7 +138,7 @@ impl Sheet {
 
     /// Leaves out the columns in which nothing is known, and cuts the widest text, then the last columns, to fit.
     pub fn table<const N: usize>(&mut self, columns: [Column; N], rows: Vec<[String; N]>) {
-        if self.width == PROSE_ONLY {
+        if !self.has_tables() {
             return;
         }
         let titles = columns.map(|(Column::Figure(title) | Column::Text(title))| printable(title));

@@ -95,6 +95,9 @@ impl Page {
 }
 
 fn groups(sheet: &mut Sheet, title: &str, groups: &[StepGroup], most: usize) {
+    if !sheet.has_tables() {
+        return;
+    }
     let row = |group: &StepGroup| {
         let rank = group.rank.map(|rank| format!("{rank} ")).or(group.pid.map(|pid| format!("pid {pid} ")));
         let tokens = group.tokens.map(|tokens| format!("{} ", tokens_label(tokens)));

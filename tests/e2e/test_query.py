@@ -178,7 +178,7 @@ def assert_only_the_totals_are_complete(pping, why):
 
 def test_graphs_that_were_timed_as_wholes_are_in_the_totals_as_estimates(pping):
     assert pping.run(WORK, "--graphs", "whole")["totals"]["estimated_time_ns"] > 0
-    assert_only_the_totals_are_complete(pping, "timed as wholes")
+    assert_only_the_totals_are_complete(pping, "graph replays were timed as")
 
 
 def test_events_that_have_expired_are_still_in_the_totals(pping):

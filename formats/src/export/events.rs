@@ -29,7 +29,7 @@ pub struct Events<'a> {
 }
 
 pub(crate) struct Input<'a> {
-    stream: &'a EventStream,
+    pub stream: &'a EventStream,
     pub definitions: &'a Definitions,
     pub survey: Survey,
     /// Each process's own pid, or a spare one where an earlier process has that.
@@ -57,10 +57,13 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Reads the whole stream.
-    pub(crate) fn of(stream: &EventStream) -> Result<Self, CaptureError> {
+    pub(crate) fn of<'a>(
+        parts: impl Iterator<Item = Result<Cow<'a, Batch>, CaptureError>>,
+    ) -> Result<Self, CaptureError> {
         let mut survey = Self::default();
-        stream.slices().try_for_each(|slice| slice.map(|slice| survey.add(&slice)))?;
+        for part in parts {
+            survey.add(&*part?);
+        }
         Ok(survey)
     }
 
@@ -128,7 +131,7 @@ impl<'a> Events<'a> {
         let mut inputs = Vec::new();
         for stream in streams {
             let pids = stream.definitions.processes.iter().map(|(&id, process)| (id, unique(process.pid))).collect();
-            inputs.push(Input { pids, ..Input::new(stream, Survey::of(stream)?, rules) });
+            inputs.push(Input { pids, ..Input::new(stream, Survey::of(stream.slices())?, rules) });
         }
         let earliest = inputs.iter().filter_map(|input| input.survey.earliest).min().unwrap_or(0);
         Ok(Self {

@@ -80,7 +80,7 @@ impl Data {
         };
         let mut inputs = Vec::new();
         for (stream, mut details) in streams.leak().iter().zip(details) {
-            let mut survey = Survey::of(stream)?;
+            let mut survey = Survey::of(stream.batches(Span::ALL))?;
             survey.kernel_names.extend(details.sites.totals.iter().map(|total| total.key.name));
             details.notes.extend(survey.shortfall.notes(&stream.definitions));
             if read.has_origin(Origin::Events) {

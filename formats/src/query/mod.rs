@@ -1,8 +1,8 @@
 //! Read-only SQL over the tables of the Parquet export.
 //!
 //! The tables are SQLite's virtual tables. They stream the inputs' events, and work out only the columns that the
-//! statement reads. Where it groups, sorts or joins a table, the rows are first sorted in a compact form, in a temporary
-//! file if they are many. So memory does not grow with the number of events.
+//! statement reads. Where it groups, sorts or joins a table, the rows are first sorted in a compact form, in a
+//! temporary file if they are many. So memory does not grow with the number of events.
 
 mod data;
 mod errors;

@@ -141,8 +141,8 @@ impl Plan {
     }
 }
 
-/// Of tests with their columns and their indices, those that one order of the rows can serve. Each comes with a guess of
-/// how many times fewer rows it leaves.
+/// Of tests with their columns and their indices, those that one order of the rows can serve. Each comes with a guess
+/// of how many times fewer rows it leaves.
 fn choose_lookups(table: &TableSchema, mut tests: Vec<(usize, Test, usize)>) -> Vec<(usize, Test, usize, f64)> {
     let is_selective = |column: usize| SELECTIVE_COLUMNS.contains(&table.columns[column]);
     tests.sort_by_key(|&(column, ..)| (!is_selective(column), column));

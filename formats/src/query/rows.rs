@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use capture::{Batch, Definitions, ProcessId};
+use capture::{Batch, Definitions, ProcessId, Span};
 
 use super::data::Data;
 use super::plan::Condition;
@@ -101,9 +101,14 @@ impl Scan {
         // The next slice is unpacked while SQLite works on this one. The thread ends when the scan is dropped.
         let (sender, slices) = sync_channel(0);
         std::thread::Builder::new().name("slices".into()).spawn(move || {
-            data.inputs.iter().enumerate().try_for_each(|(index, (input, _))| match table.origin {
-                Origin::Events => input.slices().try_for_each(|slice| sender.send((index, slice)).ok()),
-                Origin::Notes | Origin::Summaries => sender.send((index, Ok(Cow::default()))).ok(),
+            data.inputs.iter().enumerate().try_for_each(|(index, (input, _))| {
+                let mut parts = match table.origin {
+                    // A call is selected together with its work, and only slices keep the two together.
+                    Origin::Events if table.name == "calls" => input.stream.slices(),
+                    Origin::Events => input.stream.batches(Span::ALL),
+                    Origin::Notes | Origin::Summaries => Box::new(std::iter::once(Ok(Cow::default()))),
+                };
+                parts.try_for_each(|part| sender.send((index, part.map_err(io::Error::other))).ok())
             })
         })?;
         let readers = readers.collect();

@@ -20,7 +20,7 @@ use super::plan::{Condition, Plan, SortKey, Test};
 use super::rows::{Scan, Value};
 use super::schema::{TableSchema, Type};
 
-/// Values that are sorted at a time. With the list of their order, they take about 40 MB.
+/// Values that are sorted at a time. With the list of their order, they take at most about 32 MB.
 const RUN_VALUES: usize = 2 << 20;
 const RUN_ROWS: usize = 1 << 19;
 /// A lookup unpacks this many rows of each run that may have its key.

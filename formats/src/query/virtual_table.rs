@@ -69,8 +69,8 @@ struct PlanState {
     sorted: OnceCell<SortedRows>,
 }
 
-// SAFETY: only this table and its cursors refer to the plans, and SQLite uses them on one thread at a time. `base` holds
-// only SQLite's own pointers.
+// SAFETY: only this table and its cursors refer to the plans, and SQLite uses them on one thread at a time. `base`
+// holds only SQLite's own pointers.
 unsafe impl Send for VirtualTable {}
 
 // SAFETY: the struct has C's layout and begins with `sqlite3_vtab`.

@@ -120,10 +120,8 @@ fn rounded(share: f64) -> f64 {
     (share * 1e6).round() / 1e6
 }
 
-/// Without the footnotes of tables, which are not shown.
 fn paragraphs(text: &str) -> Vec<String> {
-    let kept = text.lines().filter(|line| !line.is_empty() && !line.starts_with("* "));
-    kept.map(|line| clipped(line, PROSE_BYTES)).collect()
+    text.lines().filter(|line| !line.is_empty()).map(|line| clipped(line.trim(), PROSE_BYTES)).collect()
 }
 
 fn name(text: &str) -> String {

@@ -122,10 +122,21 @@ fn code(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-/// Agents read the text as it is, so a sign is escaped only where it can have a meaning. A `_` before a letter and a `~`
-/// after a space cannot end a style.
+/// Our own notes quote commands in backticks, and those stay code.
 fn prose(text: &str) -> String {
-    let (characters, mut escaped) = (Vec::from_iter(text.trim().chars()), String::new());
+    let command = text.split_once(" `pping").and_then(|(before, rest)| Some((before, rest.split_once('`')?)));
+    match command {
+        Some((before, (words, after))) => {
+            format!("{} `pping{words}`{}", escaped(before), prose(after))
+        }
+        None => escaped(text),
+    }
+}
+
+/// Agents read the text as it is, so a sign is escaped only where it can have a meaning. A `_` before a letter and a
+/// `~` after a space cannot end a style.
+fn escaped(text: &str) -> String {
+    let (characters, mut escaped) = (Vec::from_iter(text.chars()), String::new());
     let leading_digits = characters.iter().take_while(|character| character.is_ascii_digit()).count();
     for (index, &character) in characters.iter().enumerate() {
         let (before, after) = (index.checked_sub(1).map(|index| characters[index]), characters.get(index + 1));

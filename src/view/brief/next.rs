@@ -7,7 +7,9 @@ use super::Command;
 use crate::output::flag_with;
 use crate::view::overview::other_views;
 
+/// So many of the findings get commands of their own, if each has this share of the time at stake or an unknown one.
 const FOLLOWED_FINDINGS: usize = 3;
+const LEAST_FOLLOWED_SHARE: f64 = 0.01;
 /// `--kernel` takes any part of a label.
 const MOST_LABEL_CHARACTERS: usize = 80;
 /// Longer inputs and selectors are not repeated in each command.
@@ -38,7 +40,8 @@ pub fn commands(report: &Report, arguments: &str) -> Vec<Command> {
         Some(("One kernel: shapes, call sites, source lines and findings", flag_with("kernel", label.as_ref())))
     };
     let mut wanted = Vec::new();
-    for finding in report.findings.iter().take(FOLLOWED_FINDINGS) {
+    let matters = |finding: &&Finding| finding.at_stake_share.is_none_or(|share| share >= LEAST_FOLLOWED_SHARE);
+    for finding in report.findings.iter().filter(matters).take(FOLLOWED_FINDINGS) {
         wanted.extend(finding.kernel.as_deref().and_then(kernel));
         wanted.extend(views_for(finding).iter().copied().filter_map(view));
     }

@@ -22,8 +22,8 @@ use super::tables::{self, Details, Origin, Slice, Table, Visitor};
 const MOST_WAITING_BYTES: usize = 20 << 20;
 
 /// `coverage` gives for each input the intervals, apart from each other, whose events it has in full; other rows are
-/// left out. `report` gives the samples their lines, and `sites` the kernels their operators. Returns the number of rows
-/// that the folder already had.
+/// left out. `report` gives the samples their lines, and `sites` the kernels their operators. Returns the number of
+/// rows that the folder already had.
 pub fn write(
     events: &Events,
     coverage: &[Vec<Span>],
@@ -35,7 +35,8 @@ pub fn write(
     let (places, mut known_rows) = (tables::places(report), 0);
     for ((input, coverage), sites) in events.inputs.iter().zip(coverage).zip(sites) {
         let definitions = input.definitions;
-        // A note is about the whole export. It has the export's last moment, which no export of an earlier window covers.
+        // A note is about the whole export. It has the export's last moment, which no export of an earlier window
+        // covers.
         let end = coverage.iter().filter(|span| span.from <= span.to).map(|span| span.to).max().unwrap_or(0);
         let (modules, notes) = (analyze::module_labels(definitions, rules), input.survey.shortfall.notes(definitions));
         let details = Details { modules, sites, notes, end };

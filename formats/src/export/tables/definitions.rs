@@ -140,7 +140,7 @@ fn kernels<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
         sited(columns, input, details, |row| SiteKey::of(&row.named))
     };
     let get = |slice: &Slice, at: usize| resolved(slice.events.kernels.get(at), &slice.keys, |row| row.key);
-    let about = "Each execution of a kernel, except in graphs that were timed as wholes";
+    let about = "Each execution of a kernel, except in graphs that were timed as a whole";
     tables.table(("kernels", about), get, move |row| (key(row).process, row.time), own);
 }
 
@@ -389,6 +389,8 @@ fn kernel_totals<'a>(tables: &mut Tables<'a, impl Visitor<'a>>) {
         sited(columns, input, details, |row| row.key)
     };
     let get = move |_: &Slice, at: usize| details.sites.totals.get(at);
-    let about = "The report's totals by kernel, call site, phase and token count; add the rows up with sum(). Unlike `kernels`, it covers expired events and graphs that were timed as wholes. It is not exported to Parquet";
+    let about = "The report's totals by kernel, call site, phase and token count; add the rows up with sum(). \
+        Unlike `kernels`, it covers expired events and graphs that were timed as a whole. It is not \
+        exported to Parquet";
     tables.table(("kernel_totals", about), get, move |row| (row.key.process, details.end), own);
 }
