@@ -15,6 +15,7 @@ use crate::output;
                         pping completions zsh > ~/.zfunc/_pping\n  \
                         pping completions fish > ~/.config/fish/completions/pping.fish")]
 pub struct Args {
+    /// The shell that will use the script
     shell: Shell,
 }
 

@@ -55,6 +55,7 @@ pub struct Args {
     /// Run on the stand-in (simulated) driver with this JSON profile, without a GPU [env: PPING_SIMULATE]
     #[arg(long, value_name = "FILE")]
     simulate: Option<PathBuf>,
+    /// The program to profile, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

@@ -79,7 +79,10 @@ impl Page {
         sheet.blank();
         sheet.table([Figure(share), Figure("time"), Figure("launches"), Text(title)], rows);
         if forks {
-            sheet.paragraph("+ ", "A branch starts here. Each row below it without a + is one level deeper.");
+            sheet.paragraph(
+                "+ ",
+                "A branch of the call tree starts here. A row without + is a child of the row above it.",
+            );
         }
         sheet.paragraph("", "Native wrapper frames and branches under 0.5% are hidden; --json includes them.");
         self.end(sheet, report, &[])

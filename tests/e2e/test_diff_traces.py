@@ -89,7 +89,7 @@ def test_a_slower_step_is_traced_to_its_part_and_its_kernel(pping):
     assert len(diff(pping, *sides, "--top", 1)["kernels"]) == 1
 
     shown = pping("diff", *sides).stdout
-    assert shown.startswith("SLOWER: the median step went from 1.00 ms to 1.10 ms (+10.0%")
+    assert shown.startswith("SLOWER: the median step time went from 1.00 ms to 1.10 ms (+10.0%")
     assert "compute +70.0 us, idle +30.0 us" in shown
     assert shown.endswith("Next: pping diff old.json new.json --kernel gemm\n")
     assert pping("diff", *reversed(sides)).stdout.startswith("FASTER")
@@ -120,8 +120,8 @@ def test_a_slower_prefill_does_not_hide_behind_decode(pping):
         return steps(40, gemm=900) + steps(prefills, prefill(512), gemm=gemm)
 
     failed = pping("diff", *both(pping, traffic(6, 3900), traffic(6, 5900)), "--fail-above", 5, status=1)
-    assert failed.stdout.startswith("SLOWER: the median step in prefill went from 4.00 ms to 6.00 ms")
-    assert "the median step in prefill grew by 50.00%" in failed.stderr
+    assert failed.stdout.startswith("SLOWER: the median step time in prefill went from 4.00 ms to 6.00 ms")
+    assert "the median step time in prefill grew by 50.00%" in failed.stderr
     short = pping("diff", *both(pping, traffic(3, 3900), traffic(3, 5900)), "--fail-above", 5).stdout
     assert "No verdict: prefill (+50.0%) has only 3 matched steps" in short
 

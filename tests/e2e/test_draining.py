@@ -198,4 +198,4 @@ def test_a_silent_sampler_is_reported_and_disabled_only_once_the_gpu_is_idle(ppi
 
 def test_a_short_run_beside_another_sampling_process_is_told_of_it(pping):
     report = run(pping, "sampler_busy")
-    assert "Another process may be using" in notes(report) and report["totals"]["timed_launches"] == 150
+    assert "is using the GPU's PC sampler" in notes(report) and report["totals"]["timed_launches"] == 150

@@ -88,7 +88,7 @@ def test_a_streaming_kernel_is_bound_by_memory_and_its_load_gets_the_blame(pping
     assert (finding["id"], finding["kernel"], finding["line"]) == ("memory_bound", "copy", load["line"])
     assert finding["pcs"] == [copy.first("LDG")] and 0 < finding["at_stake_ns"] <= copy.duration_ns
     overview = pping("report", "capture").stdout
-    assert overview.index("1. copy: memory bound") < overview.index("launches  ")
+    assert overview.index("1. Memory-bound kernel: copy") < overview.index("launches  ")
     shown = pping("report", "capture", "--kernel", "copy").stdout
     assert f"findings.cu:{use['line']} waits for the global load LDG.E at findings.cu:{load['line']}" in shown
 

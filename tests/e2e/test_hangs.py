@@ -162,7 +162,7 @@ def test_the_evidence_outlives_a_kill_and_retention_and_can_be_selected(pping):
     wait_until(lambda: [process["pid"] for process in pping.report()["processes"]] == [successor.process.pid], 120)
     assert kept() == [hang] and "forward" in functions(hang["processes"][0]["thread"])
     assert "not seen to recover" in pping("report", "capture").stdout
-    assert any("was open for at least" in finding["fact"] for finding in pping.report()["findings"])
+    assert any("was running for at least" in finding["fact"] for finding in pping.report()["findings"])
     assert kept("--from", str(hang["to_ns"])) and kept("--to", str(hang["from_ns"]))
     assert not kept("--from", str(hang["to_ns"] + 1)) and not kept("--to", str(hang["from_ns"] - 1))
     assert not kept("--rank", "1")

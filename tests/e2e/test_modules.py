@@ -60,7 +60,7 @@ def test_each_layer_has_its_own_launches_directly_and_in_a_graph(pping, mode):
     main = found["saxpy"]["main_call_site"]
     assert (main["module"], main["launches"], main["others"]) == ("blocks.*.down", 60, 2)
     assert found["saxpy"]["call_sites"][0]["module_path"] == "blocks.0.down"
-    assert "blocks.*.down +2" in pping("report", "capture").stdout
+    assert "blocks.*.down +2 more" in pping("report", "capture").stdout
 
 
 def test_a_function_that_is_only_given_the_model_is_no_part_of_it(pping):
@@ -264,4 +264,4 @@ def test_kernels_of_an_imported_graph_show_the_stack_that_replayed_them(pping):
         ("verify, serve.py:4 (graph replay)", 2),
         ("draft, serve.py:4 (graph replay)", 1),
     ]
-    assert "verify, serve.py:4 (graph replay) +1" in pping("report", "trace.json").stdout
+    assert "verify, serve.py:4 (graph replay) +1 more" in pping("report", "trace.json").stdout

@@ -192,7 +192,7 @@ def test_a_wrong_profile_fails_the_roofline_and_the_blame(pping):
 
     verdict, findings = selftest(pping, "roofline,blame", env=with_sass(), status=1, kernels=kernels)
     assert verdict["failed_checks"] == ["blame", "roofline"]
-    assert "only 0% of chase_pointers's samples are blamed" in findings["blame"]["answer"]
+    assert "only 0% of chase_pointers's samples are attributed" in findings["blame"]["answer"]
     copy, arithmetic = (findings["roofline"]["facts"][name] for name in ("stream_copy", "multiply_add"))
     assert (copy["holds"], arithmetic["holds"]) == (False, False)
     assert copy["error"] == pytest.approx(1, abs=0.1) and arithmetic["error"] < -0.3

@@ -26,7 +26,7 @@ def test_each_instant_counts_once_and_overlap_is_told_apart(pping):
     assert (timeline["overlapped_communication_ns"], timeline["overlapped_copies_ns"]) == (30_000, 10_000)
     delay = timeline["devices"][0]["launch_delay_ns"]
     assert (delay["min"], delay["max"], delay["total"]) == (2_000, 144_000, (10 + 77 + 144 + 2) * 1000)
-    assert "200.0 us: GPU busy 90.0%, idle 10.0%" in pping("report", "rank-0.json").stdout
+    assert "200.0 us of wall time: GPU busy 90.0%, idle 10.0%" in pping("report", "rank-0.json").stdout
 
 
 def test_each_gap_has_its_cause_and_the_hosts_code(pping):

@@ -115,4 +115,4 @@ def test_what_is_at_stake_in_the_latest_events_of_a_long_capture_is_scaled_to_al
     timeline, total = result["timeline"], result["totals"]["time_ns"]
     assert timeline["coverage"] == pytest.approx(timeline["communication_ns"] / total) and timeline["coverage"] < 1
     (finding,) = (row for row in result["findings"] if row["id"] == "exposed_communication")
-    assert finding["at_stake_ns"] == pytest.approx(total) and "latest" in finding["fact"]
+    assert finding["at_stake_ns"] == pytest.approx(total) and "cover the last" in finding["fact"]

@@ -164,7 +164,7 @@ fn a_product_far_from_its_roof_has_the_time_above_its_floor_at_stake() {
     for report in products(32, 32) {
         assert_eq!(microseconds_at_stake(&report, "product_below_roof"), Some(80));
         let fact = &finding(&report, "product_below_roof").unwrap().fact;
-        assert!(fact.contains("32 x 8192 x 4096") && fact.contains("20% of the DRAM bandwidth"), "{fact}");
+        assert!(fact.contains("32 x 8192 x 4096") && fact.contains("20% of peak DRAM bandwidth"), "{fact}");
     }
     assert!(products(1024, 1024).iter().all(|report| finding(report, "product_below_roof").is_none()));
 }

@@ -27,6 +27,7 @@ const SETTLING_NS: u64 = 10_000_000_000;
                         pping export capture --format folded --phase decode -o - | flamegraph.pl > flame.svg\n  \
                         pping export node1 node2 --format parquet -o fleet")]
 pub struct Args {
+    /// The output format
     #[arg(long, value_enum)]
     format: Format,
     /// The output file, gzipped if its name ends in .gz; - for standard output; for parquet, a folder to add tables to

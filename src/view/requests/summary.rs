@@ -79,9 +79,9 @@ pub fn summary(page: &Page, summary: &Summary) -> String {
         sheet.paragraph("GPU:     ", &format!("{steps} of kernel time in steps, {whose}. {}", gpu.method));
     }
     accounting(&mut sheet, summary);
-    sheet.legend();
     summary.notes.iter().for_each(|note| sheet.paragraph("Note:    ", note));
     summary.missing.iter().for_each(|hint| sheet.paragraph("Missing: ", hint));
+    sheet.legend();
     if let Some(slow) = summary.slowest.first() {
         let inputs: Vec<_> = page.inputs.iter().map(|input| quoted(input)).collect();
         sheet.blank();
