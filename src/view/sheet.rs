@@ -153,7 +153,12 @@ impl Sheet {
                 shown.iter().filter(|&&index| matches!(columns[index], Column::Text(_)) && widths[index] > NARROWEST);
             match cuttable.max_by_key(|&&index| widths[index]) {
                 Some(&widest) => widths[widest] -= 1,
-                None => _ = shown.pop(),
+                None => {
+                    // The first column of text names the rows, so it stays.
+                    let names = shown.iter().position(|&index| matches!(columns[index], Column::Text(_)));
+                    let Some(last) = (0..shown.len()).rfind(|&place| Some(place) != names) else { break };
+                    shown.remove(last);
+                }
             }
         }
         self.shown_titles = shown.iter().map(|&index| titles[index].clone()).collect();

@@ -170,7 +170,7 @@ def test_figures_and_steps_follow_from_arithmetic(pping):
     ]
     story = json.loads(pping("requests", folder, "--id", "chatcmpl-a--1", "--json").stdout)
     assert (story["request_id"], story["row"]["ttft_ms"], len(story["worker_steps"])) == ("a--1", 750, 2)
-    assert "fits 2 requests" in pping("requests", folder, "--id", "a--", status=2).stderr
+    assert "matches 2 requests" in pping("requests", folder, "--id", "a--", status=2).stderr
 
 
 def docker(text):
