@@ -179,6 +179,6 @@ fn a_copy_is_told_by_its_events() {
         recordings.add(&path, &formats::import::read(&path).unwrap())
     });
     assert_eq!(are_new, [true, true, false]);
-    assert!(recordings.refuse_copies().unwrap_err().to_string().contains("the same events as a.json"));
+    assert!(recordings.refuse_copies().unwrap_err().to_string().contains("a.json, which would double"));
     assert_eq!(read_folder(folder.path()).unwrap().len(), 2);
 }
