@@ -195,7 +195,7 @@ fn a_step_is_stuck_after_ten_seconds_and_over_when_it_ends() {
     assert_eq!(host.verdict_after(2), (HangCause::Host, vec![]));
     assert_eq!(
         finding(&host.hang()).fact,
-        "Step 1 (decode, 2 requests) of rank 0 has been open for 12.0 s. The thread of rank 0 is in Queue.get, \
+        "Step 1 (decode, 2 requests) of rank 0 has been running for 12.0 s. The thread of rank 0 is in Queue.get, \
          queue.py:7, called from serve, server.py:7 (running). All its launches have finished."
     );
     host.end(1);
