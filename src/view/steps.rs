@@ -95,9 +95,6 @@ impl Page {
 }
 
 fn groups(sheet: &mut Sheet, title: &str, groups: &[StepGroup], most: usize) {
-    if !sheet.has_tables() {
-        return;
-    }
     let row = |group: &StepGroup| {
         let rank = group.rank.map(|rank| format!("{rank} ")).or(group.pid.map(|pid| format!("pid {pid} ")));
         let tokens = group.tokens.map(|tokens| format!("{} ", tokens_label(tokens)));
@@ -136,10 +133,10 @@ fn groups(sheet: &mut Sheet, title: &str, groups: &[StepGroup], most: usize) {
 }
 
 fn asides(sheet: &mut Sheet, steps: &Steps) {
-    if !steps.phases.is_empty() {
+    if sheet.has_tables() && !steps.phases.is_empty() {
         sheet.paragraph("", "Requests, tokens and GPU times are means per step.");
     }
-    if steps.phases.iter().any(|group| group.inferred) {
+    if sheet.has_tables() && steps.phases.iter().any(|group| group.inferred) {
         sheet.paragraph("* ", "The phase is inferred from request counts, because the steps have no token counts.");
     }
     if steps.unfinished > 0 {

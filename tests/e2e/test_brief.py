@@ -55,6 +55,8 @@ def test_a_real_trace_has_the_budget_and_the_leading_findings_of_its_report(ppin
     assert len(document["kernels"]) + document["left_out"]["kernels"] == len(report["kernels"])
     assert all(any(note in line for line in document["unknown"]) for note in report["source"]["notes"])
     phases = {group["phase"]: group for group in report["steps"]["phases"]}
+    is_inferred = any(group["inferred"] for group in phases.values())
+    assert any("phases are inferred" in line for line in document["unknown"]) == is_inferred
     assert len(document["budgets"][0]["parts"]) >= 4 and len(document["next"]) >= 4
     for budget in document["budgets"]:
         times, group = [part["time_ns"] for part in budget["parts"]], phases[budget["phase"]]

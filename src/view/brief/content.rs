@@ -52,6 +52,9 @@ fn unknown(page: &Page, report: &Report, phases: &[&StepGroup]) -> Vec<String> {
     if report.steps.is_none() && !report.kernels.is_empty() {
         sheet.line("No steps were marked, so there is no step budget. pping-vllm and pping_cupti.step mark them.");
     }
+    if phases.iter().any(|group| group.inferred) {
+        sheet.line("The phases are inferred from request counts, because the steps have no token counts.");
+    }
     if report.totals.shares_are_of_samples {
         sheet.line("Most kernels were not timed, so the kernels' shares are shares of PC samples.");
     }
