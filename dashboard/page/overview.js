@@ -211,7 +211,7 @@ function overTime({ classes: groups, phases, totals, origin }, points) {
     color: phaseColor(group.label),
     estimated: isShareEstimated(group, totals),
   }));
-  const marks = [clock(origin, stacks[0].from), `+${duration(stacks[stacks.length - 1].to - stacks[0].from)}`];
+  const marks = [clock(origin, stacks[0].from), clock(origin, stacks[stacks.length - 1].to)];
   return [
     columnChart("Kernel time by class", stacks, duration, marks),
     note(`Kernel time that ran in each ${duration(usual)}, by class.`),

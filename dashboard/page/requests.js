@@ -30,7 +30,7 @@ const DIVIDED_CAUSES = ["other_prefill", "host_stall", "own_work"];
 const CAUSES = ["front_end", "queued", "kv_transfer", "preempted", ...DIVIDED_CAUSES, "unexplained"];
 
 /** @param {string} cause */
-const causeKey = (cause) => keyed(causeColor(cause), explained(words(cause), meaning(words(cause))));
+const causeKey = (cause) => keyed(causeColor(cause), explained(words(cause), meaning(words(cause)) ?? meaning(cause)));
 
 /** @param {RequestRow} request */
 const causeParts = ({ causes_ns }) =>
