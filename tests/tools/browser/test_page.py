@@ -220,6 +220,8 @@ def test_failures_are_told(pping, reader):
     server.process.wait()
     reader.tab("Flame graph")
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    # The page keeps asking for as long as it is open.
+    page.close()
     assert all("Failed to load resource" in problem for problem in reader.problems)
     reader.problems.clear()
 
