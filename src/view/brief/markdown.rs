@@ -13,7 +13,7 @@ impl Brief {
             ("Findings", self.findings_in_words()),
             (
                 "Kernels",
-                table(&["share", "own time", "launches", "kernel", "call site"], self.kernels.iter().map(kernel)),
+                table(&["share", "exclusive time", "launches", "kernel", "call site"], self.kernels.iter().map(kernel)),
             ),
             ("Unknown or estimated", bullets(&self.unknown) + "- `~` marks an estimate, and `-` means unknown.\n"),
             ("Next", self.commands()),
