@@ -30,8 +30,9 @@ class Reader:
             self.problems.append(f"a request to {request.url}")
 
     def open(self, home, view="overview"):
-        self.home = home
+        # A live page goes on asking its own server until it is left.
         self.page.goto("about:blank")
+        self.home = home
         self.page.goto(f"{home}#/{view}")
         return self.settled()
 
