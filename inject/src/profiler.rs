@@ -162,7 +162,7 @@ impl Profiler {
     #[inline]
     pub fn work_was_launched(&self) {
         self.samplers.workload.launched(&self.sender.memory);
-        let launch = self.next_launch.load(Ordering::Relaxed);
+        let launch = self.next_launch.load(Ordering::Acquire);
         if launch != USUAL {
             self.special_launch(launch);
         }
@@ -176,7 +176,7 @@ impl Profiler {
                 "kernels were launched while the program exited, so an unknown number of samples and times is missing",
             );
         }
-        let cleared = self.next_launch.compare_exchange(launch, USUAL, Ordering::Relaxed, Ordering::Relaxed);
+        let cleared = self.next_launch.compare_exchange(launch, USUAL, Ordering::Release, Ordering::Relaxed);
         // By now a worker knows its rank, and it may be killed before our thread looks again.
         if cleared == Ok(FIRST) {
             self.session.state_role();

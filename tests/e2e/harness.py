@@ -14,6 +14,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 PROGRAMS = Path(__file__).parent / "programs"
+# It must be for the same processor as the binary under test.
+ENGINE_PYTHON = os.environ.get("PPING_TEST_ENGINE_PYTHON", sys.executable)
 
 SAXPY_SAMPLES = {
     "0xd0": {"long_scoreboard": 40, "long_scoreboard_not_issued": 31, "selected": 2},
@@ -101,7 +103,7 @@ class Pping:
         prelude = f"import os, sys, time\nimport gpu\nmodule = gpu.start({str(cubin())!r})\n"
         prelude += "saxpy, reduce, scale = map(module.function, ['saxpy', 'reduce', 'scale'])\n"
         (self.folder / name).write_text(prelude + textwrap.dedent(body))
-        return [sys.executable, self.folder / name]
+        return [ENGINE_PYTHON, self.folder / name]
 
     def run(self, body, *flags, env=None, status=0, sass=False, **profile):
         """Profiles a script, or a command, into `capture`. Returns the report."""

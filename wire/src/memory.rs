@@ -219,7 +219,7 @@ impl SharedMemory {
         }
     }
 
-    // The counters and signs of life order no other memory, so they are all relaxed.
+    // The counters and signs of life order no other memory, so they are relaxed unless they say otherwise.
 
     pub fn count(&self, counter: Counter, amount: u64) {
         let header = self.header();
@@ -328,11 +328,12 @@ impl SharedMemory {
 
     /// Says that CUPTI has handed over all that it held.
     pub fn finish(&self) {
-        self.header().finished.store(1, Ordering::Relaxed);
+        // Release: a collector that sees this makes one last pass, which must see every record.
+        self.header().finished.store(1, Ordering::Release);
     }
 
     pub fn is_finished(&self) -> bool {
-        self.header().finished.load(Ordering::Relaxed) != 0
+        self.header().finished.load(Ordering::Acquire) != 0
     }
 
     /// Changes whenever the reader makes room in the ring.

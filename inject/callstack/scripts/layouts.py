@@ -2,7 +2,7 @@
 
     python inject/callstack/scripts/layouts.py python3.10 python3.11 ... > inject/callstack/src/python/layouts.rs
 
-Needs a C compiler and rustfmt.
+Needs a C compiler and rustfmt. The result is the same on x86-64 and aarch64, which `make test-aarch64` checks.
 """
 
 import argparse
@@ -79,7 +79,8 @@ def runtime(minor: int) -> str:
         thread_handle: {offset(thread, "thread_id")},
         thread_id: {f"Some({offset(thread, 'native_thread_id')})" if minor >= 11 else "None"},
         gil_is_in_runtime: {str(minor < 12).lower()},
-        gil: {offset(process if minor < 12 else interpreter, "ceval.gil")}, gil_size: <sizeof({gil})>,
+        gil: {offset(process if minor < 12 else interpreter, "ceval.gil")},
+        gil_size: <sizeof({gil}) - 2 * sizeof(pthread_mutex_t)> + 2 * MUTEX_SIZE,
         gil_holder: {offset(gil, "last_holder")}, gil_locked: {offset(gil, "locked")},
         gil_switches: {offset(gil, "switch_number")},
         type_flags: {offset("PyTypeObject", "tp_flags")},
@@ -128,9 +129,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pythons", nargs="+", help="interpreters with the GIL, and with their headers installed")
     layouts = [layout for _, layout in sorted(map(measure, parser.parse_args().pythons))]
-    source = f"""//! Written by `scripts/layouts.py` from CPython's headers, for 64-bit Linux. Do not edit.
+    source = f"""//! Written by `scripts/layouts.py` from CPython's headers, for Linux on x86-64 and aarch64. Do not edit.
 
-        use super::layout::{{Layout, Loops, Position, RuntimeLayout, TextLayout}};
+        use super::layout::{{Layout, Loops, MUTEX_SIZE, Position, RuntimeLayout, TextLayout}};
 
         pub static LAYOUTS: [Layout; {len(layouts)}] = [{",".join(layouts)}];"""
     settings = Path(__file__).resolve().parents[3] / "rustfmt.toml"

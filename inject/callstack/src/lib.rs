@@ -7,8 +7,10 @@
 //! # Limits
 //!
 //! - A stack holds the innermost [`MAX_PYTHON_FRAMES`] Python and [`MAX_NATIVE_FRAMES`] native frames.
-//! - Native frames need x86-64 and `.eh_frame`. They end at the first frame without unwind data, and there are none
+//! - Native frames need `.eh_frame`. They end at the first frame without unwind data, and there are none
 //!   on a stack that is not the thread's own. Python frames are complete in both cases.
+//! - On aarch64 they also end at a frame of 64 MiB or more, and at code that signs with the B key or tags its stack.
+//!   They may end at a frame that holds SVE vectors, for some of which GCC writes invalid unwind data.
 //! - Python frames need CPython 3.10 to 3.15 with a GIL, which the caller may hold or not. There are none once the
 //!   interpreter has begun to finalize.
 //! - Before glibc 2.35 a new return address takes the loader's lock, and `dlopen` or `dlclose` makes all of them new.

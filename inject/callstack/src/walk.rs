@@ -18,7 +18,7 @@ struct Walk {
     complete: bool,
 }
 
-pub fn identify(registers: &Option<Registers>, sink: &dyn Sink) -> Option<u32> {
+pub fn identify(registers: &Registers, sink: &dyn Sink) -> Option<u32> {
     let known = Interpreter::identity();
     let seen = unless_missed(walk(registers, sink, |_| {}))?;
     // A walk that has just come across the interpreter lacks the Python frames.
@@ -37,7 +37,7 @@ fn unless_missed(walk: Option<Walk>) -> Option<Walk> {
 
 /// Walks again, this time keeping the frames. That spares seen stacks a buffer.
 #[cold]
-fn record(registers: &Option<Registers>, sink: &dyn Sink, seen: &Walk) -> Option<u32> {
+fn record(registers: &Registers, sink: &dyn Sink, seen: &Walk) -> Option<u32> {
     if !seen.complete {
         Interpreter::search(sink);
     }
@@ -51,7 +51,7 @@ fn record(registers: &Option<Registers>, sink: &dyn Sink, seen: &Walk) -> Option
 /// Visits the frames from the inside out. `None` if the sink has no room for one of them.
 ///
 /// Each Python frame knows a stack address inside the interpreter loop that runs it, and that orders the two kinds.
-fn walk(registers: &Option<Registers>, sink: &dyn Sink, mut visit: impl FnMut(Frame)) -> Option<Walk> {
+fn walk(registers: &Registers, sink: &dyn Sink, mut visit: impl FnMut(Frame)) -> Option<Walk> {
     let mut hasher = HASHER.build_hasher();
     let mut emit = |frame| {
         hasher.write_u128(match frame {

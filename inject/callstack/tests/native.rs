@@ -1,5 +1,4 @@
 //! Native frames, against gdb and glibc's `backtrace`.
-#![cfg(target_arch = "x86_64")]
 
 mod common;
 
@@ -33,6 +32,22 @@ cases! {
     a_deep_stack_is_cut_exactly_at_the_limit: "deep",
     threads_share_ids_and_may_capture_while_they_exit: "threads",
     a_seen_stack_needs_no_allocation_and_no_loader_lock: "warm",
+    large_variable_and_realigned_frames_are_crossed: "shapes",
+    a_signal_in_a_function_that_calls_nothing_keeps_its_caller: "signal",
+}
+
+#[cfg(target_arch = "aarch64")]
+cases! {
+    frames_that_hold_sve_vectors_are_crossed: "vectors",
+}
+
+/// `make test-aarch64` requires the feature, so that this test cannot pass for lack of it.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn signed_return_addresses_are_stripped() {
+    let is_signing = std::arch::is_aarch64_feature_detected!("paca") || std::env::var_os("QEMU_CPU").is_some();
+    let expected = if is_signing { "signed" } else { "plain" };
+    assert_eq!(case(tempdir().unwrap().path(), &["signed"]), [expected; 2]);
 }
 
 #[test]
@@ -43,7 +58,8 @@ fn a_library_in_the_place_of_an_unloaded_one_gets_its_own_rules_and_image() {
     for (name, frame, build_id) in builds {
         let options =
             ["-shared".into(), "-fPIC".into(), format!("-DFRAME={frame}"), format!("-Wl,--build-id={build_id}")];
-        run(compile("cc", "plugin.c", &folder.join(name)).args(options));
+        // With its code on a page of its own, a library's addresses do not depend on whether it has a build id.
+        run(compile("cc", "plugin.c", &folder.join(name)).args(options).arg("-Wl,-z,separate-code"));
     }
     // After `prepare`, what is known of each library is kept from one stack to the next.
     for output in case(&folder, &["reload", "a", "b", "a", "c", "d", "prepare", "a", "b", "a", "c", "d"]) {

@@ -1,5 +1,4 @@
 //! Python frames, in every interpreter on `PATH`, in pyenv, in `.tools/pythons` and in `$PPING_TEST_PYTHONS`.
-#![cfg(target_arch = "x86_64")]
 
 mod common;
 
@@ -21,6 +20,7 @@ struct Python {
     shared_library: PathBuf,
     static_library: PathBuf,
     link_options: String,
+    processor: String,
 }
 
 const DESCRIBE: &str = "
@@ -28,7 +28,7 @@ import os, sys, sysconfig
 get = lambda name: sysconfig.get_config_var(name) or ''
 print(os.path.realpath(sys.executable), sys.version_info[1], get('Py_GIL_DISABLED'), sys.base_prefix,
       get('LIBDIR') + '/' + get('INSTSONAME'), get('LIBPL') + '/' + get('LIBRARY'),
-      ' '.join(map(get, ['LIBS', 'MODLIBS', 'SYSLIBS'])), sep='\\n')";
+      ' '.join(map(get, ['LIBS', 'MODLIBS', 'SYSLIBS'])), os.uname().machine, sep='\\n')";
 
 static PYTHONS: LazyLock<Vec<Python>> = LazyLock::new(|| {
     let listed = |name| split_paths(&var_os(name).unwrap_or_default()).collect::<Vec<_>>();
@@ -49,10 +49,13 @@ static PYTHONS: LazyLock<Vec<Python>> = LazyLock::new(|| {
             shared_library: lines[4].into(),
             static_library: lines[5].into(),
             link_options: lines[6].into(),
+            processor: lines[7].into(),
         };
         (python.path.clone(), python)
     });
-    described.collect::<BTreeMap<_, _>>().into_values().collect()
+    // Under emulation the machine's own interpreters run too, but they cannot load the probe.
+    let usable = described.filter(|(_, python)| python.processor == std::env::consts::ARCH);
+    usable.collect::<BTreeMap<_, _>>().into_values().collect()
 });
 
 impl Python {
@@ -86,11 +89,15 @@ fn frames_equal_the_tracebacks() {
     let folder = tempdir().unwrap();
     let (helpers, [_, old_loader]) = (helpers(folder.path()), loaders(folder.path()));
     let pythons = pythons("CPython 3.10 to 3.15", Python::is_readable);
-    for python in &pythons {
-        let (_, errors) = run(&mut python.script("stacks.py", &helpers));
-        assert!(!errors.contains("note:"), "{errors}");
-    }
-    run(pythons[0].script("stacks.py", &helpers).env("LD_PRELOAD", old_loader));
+    std::thread::scope(|scope| {
+        for python in &pythons {
+            scope.spawn(|| {
+                let (_, errors) = run(&mut python.script("stacks.py", &helpers));
+                assert!(!errors.contains("note:"), "{errors}");
+            });
+        }
+        run(pythons[0].script("stacks.py", &helpers).env("LD_PRELOAD", old_loader));
+    });
 }
 
 #[needs(python)]

@@ -12,7 +12,7 @@ mod stacks;
 mod state;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 use std::time::Duration;
 
 use callstack::CLibrary;
@@ -58,6 +58,13 @@ impl Slot {
         Some(self.thread.load(Acquire)).filter(|&thread| thread != 0 && thread != CLAIMED)
     }
 
+    /// Whether `thread` has kept the slot during all the reads before this call.
+    fn still_has(&self, thread: u32) -> bool {
+        // Pairs with the fence in `add_this_thread`.
+        fence(Acquire);
+        self.thread() == Some(thread)
+    }
+
     fn close_files(&self) {
         self.state_file.close();
         self.schedstat_file.close();
@@ -86,6 +93,8 @@ impl HostSampler {
         let room = if thread.has_stepped { MAX_THREADS } else { MAX_THREADS - KEPT_FOR_STEPS };
         let is_free = |slot: &&Slot| slot.thread.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok();
         if let Some(slot) = self.slots[..room].iter().find(is_free) {
+            // Whoever sees the next two fields change also sees that the slot's earlier thread has left.
+            fence(Release);
             // SAFETY: the function has no preconditions.
             slot.handle.store(unsafe { libc::pthread_self() } as usize, Relaxed);
             slot.activity.store((&raw const thread.call.activity).expose_provenance(), Relaxed);

@@ -108,7 +108,7 @@ impl Sampler {
                     HostSample { time: round.time, interval: round.interval, thread, stamp, ..HostSample::default() };
                 match self.fill(&mut sample, slot, &mut watched, round, memory.as_ref().ok()) {
                     // It has ended meanwhile, and its memory may be another thread's by now.
-                    _ if slot.thread() != Some(thread) => {}
+                    _ if !slot.still_has(thread) => {}
                     Ok(()) if self.lane.push(&sender.memory, &sample) => {}
                     Ok(()) => sender.memory.count(Counter::LostHostSamples, 1),
                     Err(Torn) => sender.memory.count(Counter::TornHostSamples, 1),

@@ -69,8 +69,9 @@ impl SystemCall {
         );
         #[cfg(target_arch = "x86_64")]
         let older = named!(SYS_poll SYS_select SYS_epoll_wait SYS_open SYS_stat SYS_rename SYS_unlink SYS_mkdir SYS_vfork SYS_pause);
-        #[cfg(not(target_arch = "x86_64"))]
-        let older: [(i64, &str); 0] = [];
+        // It has only newer forms of those calls, and uses this one for `rename`.
+        #[cfg(target_arch = "aarch64")]
+        let older = named!(SYS_renameat);
         let known = common.iter().chain(&older).find(|(number, _)| *number == self.number);
         match (known.map(|(_, name)| name.trim_start_matches("SYS_")), self.arguments) {
             // Without descriptors they only let time pass. That is how Python 3.10 sleeps.

@@ -78,7 +78,8 @@ impl Workload {
     /// Writes only once between looks, so that launching threads do not fight over the cache line.
     #[inline]
     pub fn launched(&self, memory: &SharedMemory) {
-        if !self.has_new_launch.load(Relaxed) {
+        // SeqCst, here and for `expected_records`: a look that clears the flag after this counts the launch's records.
+        if !self.has_new_launch.load(SeqCst) {
             // SeqCst: either `handed_over` sees this launch, or the store below comes after its own.
             self.has_new_launch.store(true, SeqCst);
             memory.set_cupti_holds_work(true);
@@ -88,7 +89,7 @@ impl Workload {
     /// A launch by `thread` will give this many records of kernels or of whole graphs, if they are traced.
     #[inline]
     pub fn expect_records(&self, thread: u32, records: u32) {
-        self.expected_records[thread as usize % STRIPES].0.fetch_add(records.into(), Relaxed);
+        self.expected_records[thread as usize % STRIPES].0.fetch_add(records.into(), SeqCst);
     }
 
     /// CUPTI holds nothing of the launches up to `epoch`, so the process could be killed now without a loss.
@@ -148,7 +149,7 @@ impl Workload {
     /// Whether each launch has its records, and they reach from the last launch to an end that has passed. After a
     /// record was lost that never holds again.
     pub fn has_traced_to_the_end(&self, launches: Launches) -> bool {
-        let expected: u64 = self.expected_records.iter().map(|stripe| stripe.0.load(Relaxed)).sum();
+        let expected: u64 = self.expected_records.iter().map(|stripe| stripe.0.load(SeqCst)).sum();
         let ends = launches.between.0.saturating_sub(CLOCK_ERROR_NS)..=host::now();
         expected == self.records.load(Relaxed) && ends.contains(&self.latest_end.load(Relaxed))
     }

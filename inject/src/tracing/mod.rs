@@ -6,7 +6,7 @@ mod pool;
 mod records;
 
 use std::panic::catch_unwind;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
@@ -86,7 +86,7 @@ fn note_unreadable(sender: &RecordSender, error: CuptiError) {
 
 impl Tracer {
     pub fn is_on(&self) -> bool {
-        self.is_on.load(Relaxed)
+        self.is_on.load(Acquire)
     }
 
     /// Whether some work has a record that has not been read. CUPTI keeps a buffer until all its records are complete.
@@ -102,7 +102,8 @@ impl Tracer {
         match self.enable(profiler) {
             Ok(()) => {
                 self.graphs.start(profiler);
-                self.is_on.store(true, Relaxed);
+                // Release: whoever sees that tracing is on sees the clock's offset, and how graphs are timed.
+                self.is_on.store(true, Release);
                 profiler.sender.define(&Definition::Started { sampling: false });
             }
             Err(error) => {

@@ -1,6 +1,7 @@
 """The end-to-end tests' `pping` fixture, for the binary of a new virtual environment outside the checkout."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from harness import ROOT, Pping, missing
 
 @pytest.fixture(scope="session")
 def wheel():
-    return next(ROOT.glob("dist/pping_cupti-*.whl"), None) or missing("the wheel")
+    return next(ROOT.glob(f"dist/pping_cupti-*_{platform.machine()}.whl"), None) or missing("the wheel")
 
 
 @pytest.fixture(scope="session", params=["wheel", "repository"])

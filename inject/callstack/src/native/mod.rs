@@ -1,16 +1,22 @@
 //! Native frames, unwound without frame pointers by one cached rule per return address.
 
-mod registers;
-mod rule;
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+mod row;
 mod site;
 mod stack;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-pub use registers::Registers;
-use rule::Rule;
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::{Registers, Rule};
 use site::Site;
 use stack::Stack;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::{Registers, Rule};
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("pping-cupti supports only x86-64 and aarch64");
 
 use crate::loader::Stamps;
 use crate::{Frame, Sink};
@@ -34,13 +40,9 @@ pub struct Unwinder<'a> {
 impl<'a> Unwinder<'a> {
     /// Starts at the caller of the live frame that `registers` describe.
     #[inline]
-    pub fn new(registers: Option<Registers>, stamps: &'a mut Stamps, sink: &'a dyn Sink) -> Self {
-        static NOTED: AtomicBool = AtomicBool::new(false);
-        if registers.is_none() && !NOTED.load(Relaxed) && !NOTED.swap(true, Relaxed) {
-            sink.note("Call stacks have no native frames: they can be unwound only on x86-64.");
-        }
-        let stack = registers.and_then(|registers| Stack::above(registers.sp));
-        let (registers, stack) = (stack.and(registers), stack.unwrap_or(Stack::EMPTY));
+    pub fn new(registers: Registers, stamps: &'a mut Stamps, sink: &'a dyn Sink) -> Self {
+        let stack = Stack::above(registers.sp);
+        let (registers, stack) = (stack.and(Some(registers)), stack.unwrap_or(Stack::EMPTY));
         let mut unwinder = Self { registers, stack, rule: Rule::UNKNOWN, stamps, sink };
         unwinder.next();
         unwinder

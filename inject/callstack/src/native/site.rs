@@ -1,6 +1,6 @@
 //! What is known about a return address.
 
-use super::rule::Rule;
+use super::Rule;
 use crate::cache::Cache;
 use crate::loader::{self, Object, Stamps};
 use crate::python::{Interpreter, Role};

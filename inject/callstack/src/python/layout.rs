@@ -1,5 +1,8 @@
 //! Where a version of CPython keeps what we read. All numbers are byte offsets unless they say otherwise.
 
+/// A `pthread_mutex_t` has 40 bytes on x86-64 and 48 on aarch64. Nothing else that we read differs between the two.
+pub const MUTEX_SIZE: usize = size_of::<libc::pthread_mutex_t>();
+
 pub struct Layout {
     /// The 12 of 3.12.
     pub minor: u8,

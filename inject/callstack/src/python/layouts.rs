@@ -1,6 +1,6 @@
-//! Written by `scripts/layouts.py` from CPython's headers, for 64-bit Linux. Do not edit.
+//! Written by `scripts/layouts.py` from CPython's headers, for Linux on x86-64 and aarch64. Do not edit.
 
-use super::layout::{Layout, Loops, Position, RuntimeLayout, TextLayout};
+use super::layout::{Layout, Loops, MUTEX_SIZE, Position, RuntimeLayout, TextLayout};
 
 pub static LAYOUTS: [Layout; 6] = [
     Layout {
@@ -44,7 +44,7 @@ pub static LAYOUTS: [Layout; 6] = [
             thread_id: None,
             gil_is_in_runtime: true,
             gil: 352,
-            gil_size: 208,
+            gil_size: 128 + 2 * MUTEX_SIZE,
             gil_holder: 8,
             gil_locked: 16,
             gil_switches: 24,
@@ -102,7 +102,7 @@ pub static LAYOUTS: [Layout; 6] = [
             thread_id: Some(160),
             gil_is_in_runtime: true,
             gil: 360,
-            gil_size: 208,
+            gil_size: 128 + 2 * MUTEX_SIZE,
             gil_holder: 8,
             gil_locked: 16,
             gil_switches: 24,
@@ -160,7 +160,7 @@ pub static LAYOUTS: [Layout; 6] = [
             thread_id: Some(144),
             gil_is_in_runtime: false,
             gil: 384,
-            gil_size: 208,
+            gil_size: 128 + 2 * MUTEX_SIZE,
             gil_holder: 8,
             gil_locked: 16,
             gil_switches: 24,
@@ -218,7 +218,7 @@ pub static LAYOUTS: [Layout; 6] = [
             thread_id: Some(160),
             gil_is_in_runtime: false,
             gil: 16,
-            gil_size: 208,
+            gil_size: 128 + 2 * MUTEX_SIZE,
             gil_holder: 8,
             gil_locked: 16,
             gil_switches: 24,
@@ -276,7 +276,7 @@ pub static LAYOUTS: [Layout; 6] = [
             thread_id: Some(160),
             gil_is_in_runtime: false,
             gil: 16,
-            gil_size: 208,
+            gil_size: 128 + 2 * MUTEX_SIZE,
             gil_holder: 8,
             gil_locked: 16,
             gil_switches: 24,
@@ -334,7 +334,7 @@ pub static LAYOUTS: [Layout; 6] = [
             thread_id: Some(184),
             gil_is_in_runtime: false,
             gil: 16,
-            gil_size: 208,
+            gil_size: 128 + 2 * MUTEX_SIZE,
             gil_holder: 8,
             gil_locked: 16,
             gil_switches: 24,

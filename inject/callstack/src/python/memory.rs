@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::hash::Hash;
 use std::ops::Deref;
+use std::sync::atomic::{Ordering::Acquire, fence};
 
 use foldhash::HashMap;
 
@@ -83,6 +84,8 @@ impl<'a> Copies<'a> {
             bytes.fill(0);
             self.has_failed.set(true);
         }
+        // A later copy is used to confirm this one, so it must not see older memory. A system call does not ensure that.
+        fence(Acquire);
     }
 
     fn copy(&self, address: usize, bytes: &mut [u8]) {

@@ -22,10 +22,11 @@ pub fn run(command: &mut Command) -> (String, String) {
     (out, err)
 }
 
-/// A compiler call that optimizes, and leaves out frame pointers.
+/// A compiler call that optimizes and leaves out frame pointers. On aarch64 it signs return addresses, as Ubuntu does.
 pub fn compile(compiler: &str, source: &str, output: &Path) -> Command {
     let mut command = Command::new(compiler);
     command.args(["-O2", "-fomit-frame-pointer", "-pthread", "-o"]).arg(output).arg(program(source));
+    command.args(cfg!(target_arch = "aarch64").then_some("-mbranch-protection=standard"));
     command
 }
 

@@ -1,18 +1,22 @@
 // Native stacks in awkward places. The first argument names the case.
 #define _GNU_SOURCE
+#include <alloca.h>
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <link.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "probe.h"
+#include "processor.h"
 
 static __thread const char *stack;
+// The address at which a signal stopped the program. Our frame for it is one higher, like a return address.
+static void *interrupted;
 
 NOINLINE static void take(void) { stack = probe_text(probe_capture()); }
 
@@ -36,7 +40,7 @@ NOINLINE static void take_and_compare(void) {
         text = strchr(text, '\n') + 1;
         CHECK(dladdr1(frames[i], &info, (void **)&map, RTLD_DL_LINKMAP));
         CHECK(sscanf(memrchr(text, '\t', strchr(text, '\n') - text), "%lu", &address) == 1);
-        CHECK(address == (unsigned long)frames[i] - map->l_addr);
+        CHECK(address == (unsigned long)frames[i] - map->l_addr + (frames[i] == interrupted));
     }
 }
 
@@ -58,22 +62,20 @@ static void reload(char **paths) {
 }
 
 static void jit(void) {
-    // push rax; call rdi; pop rax; ret
-    static const unsigned char code[] = {0x50, 0xff, 0xd7, 0x58, 0xc3};
-    char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), last[64];
-    ((void (*)(void (*)(void)))memcpy(page, code, sizeof code))(take);
-    sprintf(last, "native\t\t\t%lu\n", (unsigned long)page + 3);
+    char *function = new_jit_function(), last[64];
+    ((void (*)(void (*)(void)))function)(take);
+    sprintf(last, "native\t\t\t%lu\n", (unsigned long)function + JIT_RETURN_OFFSET);
     CHECK(lines(stack) == 3 && strstr(stack, last));
 }
 
 // Unwind data that leads far out of the stack, or nowhere, and a function without any.
 void wild_offset(void (*)(void)), wild_pointer(void (*)(void)), standing_still(void (*)(void)), bare(void (*)(void));
-__asm__(".pushsection .text\n"
-        "wild_offset: .cfi_startproc; push %rax; .cfi_def_cfa_offset 0x7ffffff0; call *%rdi; pop %rax; ret; .cfi_endproc\n"
-        "wild_pointer: .cfi_startproc; push %rbp; mov $-64, %rbp; .cfi_def_cfa %rbp, 16; call *%rdi; pop %rbp; ret\n"
-        ".cfi_endproc\n"
-        "standing_still: .cfi_startproc; push %rax; .cfi_def_cfa_offset 0; call *%rdi; pop %rax; ret; .cfi_endproc\n"
-        "bare: push %rax; call *%rdi; pop %rax; ret\n"
+#define DESCRIBED(frame) ".cfi_startproc\n" ENTER SAVED_RETURN_ADDRESS frame CALL_AND_RETURN ".cfi_endproc\n"
+__asm__(".pushsection .text\n.balign 4\n"
+        "wild_offset:" DESCRIBED(".cfi_def_cfa_offset 0x7ffffff0\n")
+        "wild_pointer:" DESCRIBED(WILD_FRAME_POINTER)
+        "standing_still:" DESCRIBED(".cfi_def_cfa_offset 0\n")
+        "bare:" ENTER CALL_AND_RETURN
         ".popsection");
 
 static void bad_data(void) {
@@ -83,6 +85,85 @@ static void bad_data(void) {
         CHECK(lines(stack) == 3);
     }
 }
+
+static volatile int size = 100;
+static void escape(void *data) { __asm__ volatile("" : : "r"(data) : "memory"); }
+
+NOINLINE static void realigned(void) {
+    _Alignas(256) char aligned[256];
+    escape(aligned), escape(alloca(size));
+    take_and_compare();
+    KEEP_FRAME();
+}
+
+NOINLINE static void large(void) {
+    char buffer[300000];
+    escape(buffer);
+    realigned();
+    KEEP_FRAME();
+}
+
+NOINLINE static void shapes(int depth) {
+    escape(alloca(size + depth));
+    depth ? shapes(depth - 1) : large();
+    KEEP_FRAME();
+}
+
+static void on_fault(int number, siginfo_t *info, void *context) {
+    mcontext_t *saved = &((ucontext_t *)context)->uc_mcontext;
+#ifdef __aarch64__
+    interrupted = (void *)saved->pc;
+#else
+    interrupted = (void *)saved->gregs[REG_RIP];
+#endif
+    take_and_compare();
+    // The probe, take_and_compare, this handler, the signal, read_from, fault, main, and the program's start.
+    CHECK(lines(stack) > 7);
+    _exit(0);
+}
+
+NOINLINE static int read_from(volatile int *address) { return *address; }
+
+NOINLINE static void fault(void) {
+    static int *volatile nowhere;
+    // With this the frame is found through the frame pointer, which the signal's frame must restore.
+    escape(alloca(size));
+    sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, NULL);
+    exit(1 + read_from(nowhere));
+}
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+
+// Prints whether return addresses on the stack have signatures. Any one of them can be zero by chance.
+NOINLINE static void signatures(int depth, uintptr_t all) {
+    all |= ((volatile uintptr_t *)__builtin_frame_address(0))[1];
+    if (depth) signatures(depth - 1, all);
+    else take_and_compare(), fputs(all >> 48 ? "signed" : "plain", stdout);
+    KEEP_FRAME();
+}
+
+#pragma GCC push_options
+#pragma GCC target("+sve")
+#include <arm_sve.h>
+
+NOINLINE static void vector_on_stack(void) {
+    svint64_t vector = svdup_s64(size);
+    __asm__ volatile("" : : "r"(&vector) : "memory");
+    take_and_compare();
+    KEEP_FRAME();
+}
+
+// A function that takes a vector saves vector registers. This one has a frame pointer too.
+NOINLINE static svint64_t vector_in_register(svint64_t vector) {
+    __asm__ volatile("" : : "r"(alloca(size)) : "memory");
+    vector_on_stack();
+    return vector;
+}
+
+NOINLINE static void vectors(void) { size = svaddv_s64(svptrue_b64(), vector_in_register(svdup_s64(size))); }
+#pragma GCC pop_options
+#endif
 
 static void coroutine(void) {
     ucontext_t outer, inner;
@@ -184,5 +265,11 @@ int main(int argc, char **argv) {
     else if (!strcmp(argv[1], "threads")) threads();
     else if (!strcmp(argv[1], "warm")) warm();
     else if (!strcmp(argv[1], "locked_out")) locked_out(argv[2]);
+    else if (!strcmp(argv[1], "shapes")) shapes(3);
+    else if (!strcmp(argv[1], "signal")) fault();
+#ifdef __aarch64__
+    else if (!strcmp(argv[1], "signed")) signatures(20, 0);
+    else if (!strcmp(argv[1], "vectors")) getauxval(AT_HWCAP) & HWCAP_SVE ? vectors() : (void)0;
+#endif
     else return 2;
 }

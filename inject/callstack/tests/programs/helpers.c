@@ -1,10 +1,9 @@
 // Native frames for the Python tests to call through.
 #include <pthread.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <ucontext.h>
 
 #include "probe.h"
+#include "processor.h"
 
 typedef uint32_t (*Function)(void);
 
@@ -27,12 +26,7 @@ uint32_t call_on_new_thread(Function function) {
     return (uintptr_t)result;
 }
 
-void call_from_jit_code(Function function) {
-    // push rax; call rdi; pop rax; ret
-    static const unsigned char code[] = {0x50, 0xff, 0xd7, 0x58, 0xc3};
-    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ((void (*)(Function))memcpy(page, code, sizeof code))(function);
-}
+void call_from_jit_code(Function function) { ((void (*)(Function))new_jit_function())(function); }
 
 static Function pending;
 static uint32_t result;

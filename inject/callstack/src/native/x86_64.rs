@@ -1,14 +1,44 @@
-//! How to get from a frame to its caller: one row of `.eh_frame`, cut down to a word.
+//! The registers of x86-64, and how to get from a frame to its caller.
 
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Operation, Register, RegisterRule, UnwindContext,
-    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
-};
+use gimli::{CfaRule, Operation, Register, RegisterRule, UnwindExpression, Vendor};
 
-use super::registers::{FP, Registers, SP};
+use super::row::Row;
 use super::stack::Stack;
 use crate::loader::Object;
 
+const SP: Register = gimli::X86_64::RSP;
+const FP: Register = gimli::X86_64::RBP;
+
+/// What unwinding needs of a frame. Compilers address frames through no other register.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    /// One past the first byte, at least, of the instruction that is running: a return address.
+    pub pc: usize,
+    pub sp: usize,
+    /// The frame pointer's register, whatever the frame keeps in it; 0 when unknown.
+    fp: usize,
+}
+
+impl Registers {
+    /// The registers of the function that this is inlined into.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let (pc, sp, fp);
+        // SAFETY: only copies registers. The outputs are named so that none of them can be rbp. Without `nostack` the
+        // compiler has set up the frame before this point.
+        unsafe {
+            std::arch::asm!(
+                "lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+                out("rax") pc, out("rcx") sp, out("rdx") fp,
+                options(preserves_flags),
+            );
+        }
+        Self { pc, sp, fp }
+    }
+}
+
+/// One row of `.eh_frame`, cut down to a word.
+///
 /// Bits 32 to 63 hold the offset of the canonical frame address (CFA), bits 20 to 31 that of the return address and
 /// bits 8 to 19 that of the saved frame pointer, the last two in words. The low byte holds flags.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,14 +63,6 @@ const SLOT_BITS: u32 = 12;
 const PC_SLOT: u32 = 20;
 const FP_SLOT: u32 = 8;
 
-/// A seen stack can bring new return addresses inside the interpreter, so finding a rule must not allocate.
-struct OnStack;
-
-impl UnwindContextStorage<usize> for OnStack {
-    type Rules = [(Register, RegisterRule<usize>); 32];
-    type Stack = [UnwindTableRow<usize, Self>; 4];
-}
-
 impl Rule {
     /// No unwind data, or none that we can follow.
     pub const UNKNOWN: Self = Self(0);
@@ -49,19 +71,13 @@ impl Rule {
 
     /// The rule for the instruction at `address`.
     pub fn find(object: &Object, address: usize) -> Option<Self> {
-        let index = object.unwind_index()?;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
-        let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, WORD as u8).ok()?;
-        let start = index.eh_frame_ptr().direct().ok()?;
-        let bases = bases.set_eh_frame(start);
-        let section = EhFrame::new(object.bytes_from(start as usize)?, NativeEndian);
-        let entry = index.table()?.fde_for_address(&section, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
-        let mut context = UnwindContext::<usize, OnStack>::new_in();
-        let row = entry.unwind_info_for_address(&section, &bases, &mut context, address as u64).ok()?;
+        Row::read(object, address, Vendor::Default, Self::of)
+    }
 
+    fn of(row: Row) -> Option<Self> {
         // The only expressions that compilers and glibc emit at calls: a register plus an offset, perhaps dereferenced.
         let simple = |expression: &UnwindExpression<usize>| {
-            let mut operations = expression.get(&section).ok()?.operations(entry.cie().encoding());
+            let mut operations = row.operations(expression)?;
             let Operation::RegisterOffset { register, offset, .. } = operations.next().ok()?? else { return None };
             match (operations.next().ok()?, operations.next().ok()?) {
                 (None, _) => Some((register, offset, false)),
@@ -69,8 +85,8 @@ impl Rule {
                 _ => None,
             }
         };
-        let signal = entry.is_signal_trampoline();
-        let pc = match row.register(entry.cie().return_address_register()) {
+        let signal = row.function.is_signal_trampoline();
+        let pc = match row.return_address() {
             None | Some(RegisterRule::Undefined) => return Some(Self::FIRST),
             Some(RegisterRule::Offset(offset)) if !signal => slot(offset, PC_SLOT)?,
             Some(RegisterRule::Expression(expression)) if signal => match simple(&expression)? {
@@ -79,7 +95,7 @@ impl Rule {
             },
             _ => return None,
         };
-        let fp = match row.register(FP) {
+        let fp = match row.rules.register(FP) {
             None | Some(RegisterRule::SameValue) => Some(0),
             Some(RegisterRule::Offset(offset)) if !signal => slot(offset, FP_SLOT).map(|slot| FP_SAVED | slot),
             Some(RegisterRule::Expression(expression)) => match simple(&expression) {
@@ -89,7 +105,7 @@ impl Rule {
             },
             _ => None,
         };
-        let (register, offset, stored) = match row.cfa() {
+        let (register, offset, stored) = match row.rules.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => (*register, *offset, false),
             CfaRule::Expression(expression) => simple(expression)?,
         };

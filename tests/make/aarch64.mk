@@ -1,0 +1,65 @@
+# Builds for aarch64 on an x86-64 machine, and tests the result under qemu-user. Needs micromamba. Not part of CI.
+
+ARM := .tools/aarch64
+ARM_TARGET := aarch64-unknown-linux-gnu
+ARM_PACKAGES := rust=1.94.0 rust-std-$(ARM_TARGET)=1.94.0 gxx_impl_linux-aarch64=14.3.0 sysroot_linux-aarch64=2.39 \
+    qemu-execve-aarch64=10.2.2
+ARM_PYTHON_RELEASES := 3.10.20 3.11.15 3.12.13 3.13.15 3.14.4
+ARM_PYTHONS := $(addprefix $(ARM)/pythons/,$(basename $(ARM_PYTHON_RELEASES)))
+# There are no Arm wheels before 12.3, and one of another patch release for 13.5.
+ARM_CUPTI := $(subst 13.5.76,13.5.25,$(shell grep -Ev '^\#|==12\.[012]\.' tests/cupti-releases.txt))
+ARM_PIP := $(PIP) --only-binary :all: $(patsubst %,--platform manylinux%_aarch64,2014 _2_25 _2_28)
+ARM_OUT := target/aarch64
+EMULATE := $(abspath tests/aarch64/emulate)
+WITH_ARM_RUST := PATH="$(abspath $(ARM)/cross/bin):$$PATH" RUSTC_WRAPPER=$(abspath tests/aarch64/rustc-wrapper)
+ARM_PYTEST := PPING_BINARY=$(abspath $(ARM_OUT)/installed/bin/pping) PPING_HOST_BINARY=$(abspath $(TESTED_PPING)) \
+    PPING_TEST_ENGINE_PYTHON=$(abspath $(ARM)/pythons/3.12/bin/python) PYTHONPATH=tests/e2e $(EMULATE) $(VENV)/bin/pytest
+ARM_E2E := tests/aarch64 $(patsubst %,tests/e2e/test_%.py,call_sites old_captures)
+
+.PHONY: test-aarch64 test-aarch64-rust test-aarch64-layouts test-aarch64-e2e aarch64-wheel
+
+test-aarch64: test-aarch64-layouts test-aarch64-rust test-aarch64-e2e
+
+# The headers of 3.14 and 3.15 are the same for both processors, and conda-forge has no recent build of those for Arm.
+test-aarch64-layouts: $(ARM)/installed .tools/pythons/3.14 .tools/pythons/3.15
+	$(EMULATE) $(PYTHON) inject/callstack/scripts/layouts.py $(ARM)/pythons/3.1[0-3]/bin/python \
+	    .tools/pythons/3.1[45]/bin/python | diff - inject/callstack/src/python/layouts.rs
+
+# The skipped tests need a gdb, a libpython or a free-threaded Python for aarch64.
+test-aarch64-rust: $(ARM)/installed
+	$(WITH_ARM_RUST) CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-conda-linux-gnu-gcc \
+	    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$(EMULATE) \
+	    PPING_TEST_PYTHONS=$$(printf '%s/bin/python:' $(abspath $(ARM_PYTHONS))) \
+	    cargo test --locked --no-fail-fast --target $(ARM_TARGET) --target-dir $(ARM_OUT)/tests \
+	    --config profile.dev.package.callstack.opt-level=2 \
+	    -p callstack -p wire -p cupti-sys -- --skip gdb --skip libpython --skip linked_in --skip other_interpreters
+
+test-aarch64-e2e: aarch64-wheel debug-build
+	$(ARM_PYTEST) -n 2 $(ARM_E2E)
+
+# The debug build of the wheel, installed with NVIDIA's nvdisasm for Arm.
+aarch64-wheel: $(ARM)/installed .tools/wheel/installed
+	rm -rf $(ARM_OUT)/dist $(ARM_OUT)/installed
+	export $(WITH_ARM_RUST) && \
+	    $(BUILD_WHEEL) --profile dev --target $(ARM_TARGET) --target-dir $(ARM_OUT)/wheel --out $(ARM_OUT)/dist
+	$(ARM_PIP) --target $(ARM_OUT)/installed $(ARM_OUT)/dist/*.whl $$(grep '^nvidia-cuda-nvdisasm=' tests/requirements.txt)
+
+$(ARM)/installed: $(ARM)/cross/compilers $(ARM)/cupti/installed $(ARM_PYTHONS) | fixtures
+	touch $@
+
+$(ARM)/cross/compilers:
+	$(MICROMAMBA) create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge $(ARM_PACKAGES)
+	cp $(@D)/lib/gcc/aarch64-conda-linux-gnu/*/lib*.so.[16] $(@D)/aarch64-conda-linux-gnu/sysroot/lib64
+	mkdir $@
+	ln -s ../bin/aarch64-conda-linux-gnu-gcc $@/cc
+	ln -s ../bin/aarch64-conda-linux-gnu-g++ $@/g++
+
+$(ARM)/cupti/installed: tests/cupti-releases.txt | $(VENV)/installed
+	for wheel in $(ARM_CUPTI); do \
+	    test -d $(@D)/$${wheel#*==} || $(ARM_PIP) --no-deps --target $(@D)/$${wheel#*==} $$wheel || exit 1; \
+	done
+	touch $@
+
+$(ARM)/pythons/%:
+	$(MICROMAMBA) create --yes --quiet --platform linux-aarch64 --prefix $(abspath $@) --channel conda-forge \
+	    python=$(filter $*.%,$(ARM_PYTHON_RELEASES))
