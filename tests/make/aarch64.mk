@@ -10,11 +10,21 @@ ARM_PYTHONS := $(addprefix $(ARM)/pythons/,$(basename $(ARM_PYTHON_RELEASES)))
 ARM_CUPTI := $(subst 13.5.76,13.5.25,$(shell grep -Ev '^\#|==12\.[012]\.' tests/cupti-releases.txt))
 ARM_PIP := $(PIP) --only-binary :all: $(patsubst %,--platform manylinux%_aarch64,2014 _2_25 _2_28)
 ARM_OUT := target/aarch64
-EMULATE := $(abspath tests/aarch64/emulate)
-WITH_ARM_RUST := PATH="$(abspath $(ARM)/cross/bin):$$PATH" RUSTC_WRAPPER=$(abspath tests/aarch64/rustc-wrapper)
+EMULATE := $(abspath tests/tools/aarch64/emulate)
+WITH_ARM_RUST := PATH="$(abspath $(ARM)/cross/bin):$$PATH" RUSTC_WRAPPER=$(abspath tests/tools/aarch64/rustc-wrapper)
 ARM_PYTEST := PPING_BINARY=$(abspath $(ARM_OUT)/installed/bin/pping) PPING_HOST_BINARY=$(abspath $(TESTED_PPING)) \
-    PPING_TEST_ENGINE_PYTHON=$(abspath $(ARM)/pythons/3.12/bin/python) PYTHONPATH=tests/e2e $(EMULATE) $(VENV)/bin/pytest
-ARM_E2E := tests/aarch64 $(patsubst %,tests/e2e/test_%.py,call_sites old_captures)
+    PPING_TEST_ENGINE_PYTHON=$(abspath $(ARM)/pythons/3.12/bin/python) $(EMULATE) $(VENV)/bin/pytest
+# Emulation is about 20 times slower, so only these tests of injection and stacks run.
+ARM_E2E := $(addprefix tests/e2e/test_, \
+    call_sites.py::test_python_frames_equal_tracebacks_and_native_ones_lie_between \
+    call_sites.py::test_a_stack_past_the_limit_is_cut_and_marked \
+    call_sites.py::test_the_headline_is_the_models_line_with_its_modules_and_operators \
+    recording.py::test_each_mode_counts_every_launch \
+    recording.py::test_copies_and_memsets_are_traced \
+    recording.py::test_several_processes_gpus_and_threads_feed_one_collector \
+    entry_points.py::test_children_forked_before_cuda_start_afresh \
+    nvtx.py::test_every_kind_of_range_through_the_c_headers \
+    doctor.py::test_the_stand_in_is_healthy_and_says_that_it_is_simulated)
 
 .PHONY: test-aarch64 test-aarch64-rust test-aarch64-layouts test-aarch64-e2e aarch64-wheel
 
@@ -35,13 +45,14 @@ test-aarch64-rust: $(ARM)/installed
 	    -p callstack -p wire -p cupti-sys -- --skip gdb --skip libpython --skip linked_in --skip other_interpreters
 
 test-aarch64-e2e: aarch64-wheel debug-build
+	$(ARM_PYTEST) -n 2 tests/tools/aarch64
 	$(ARM_PYTEST) -n 2 $(ARM_E2E)
 
 # The debug build of the wheel, installed with NVIDIA's nvdisasm for Arm.
 aarch64-wheel: $(ARM)/installed .tools/wheel/installed
 	rm -rf $(ARM_OUT)/dist $(ARM_OUT)/installed
 	export $(WITH_ARM_RUST) && \
-	    $(BUILD_WHEEL) --profile dev --target $(ARM_TARGET) --target-dir $(ARM_OUT)/wheel --out $(ARM_OUT)/dist
+	    $(call BUILD_WHEEL,--profile dev --target $(ARM_TARGET) --target-dir $(ARM_OUT)/wheel --out $(ARM_OUT)/dist)
 	$(ARM_PIP) --target $(ARM_OUT)/installed $(ARM_OUT)/dist/*.whl $$(grep '^nvidia-cuda-nvdisasm=' tests/requirements.txt)
 
 $(ARM)/installed: $(ARM)/cross/compilers $(ARM)/cupti/installed $(ARM_PYTHONS) | fixtures
