@@ -26,7 +26,7 @@ ARM_E2E := $(addprefix tests/e2e/test_, \
     nvtx.py::test_every_kind_of_range_through_the_c_headers \
     doctor.py::test_the_stand_in_is_healthy_and_says_that_it_is_simulated)
 
-.PHONY: test-aarch64 test-aarch64-rust test-aarch64-layouts test-aarch64-e2e aarch64-wheel
+.PHONY: test-aarch64 test-aarch64-rust test-aarch64-layouts test-aarch64-e2e test-aarch64-64k aarch64-wheel
 
 test-aarch64: test-aarch64-layouts test-aarch64-rust test-aarch64-e2e
 
@@ -47,6 +47,12 @@ test-aarch64-rust: $(ARM)/installed
 test-aarch64-e2e: aarch64-wheel debug-build
 	$(ARM_PYTEST) -n 2 tests/tools/aarch64
 	$(ARM_PYTEST) -n 2 $(ARM_E2E)
+
+# Programs are told that pages have 64 KiB, and get mappings aligned to that. qemu dropped this option in release 9, and
+# it fails with conda-forge's C library. So both come from Debian 12, on which this target must run.
+test-aarch64-64k: aarch64-wheel debug-build $(ARM)/debian/installed
+	QEMU=$(abspath $(ARM)/debian/usr/bin/qemu-aarch64-static) SYSROOT=$(abspath $(ARM)/debian/usr/aarch64-linux-gnu) \
+	    QEMU_PAGESIZE=65536 $(ARM_PYTEST) -n 2 tests/tools/aarch64 -k 'not demo and not wheel'
 
 # The debug build of the wheel, installed with NVIDIA's nvdisasm for Arm.
 aarch64-wheel: $(ARM)/installed .tools/wheel/installed
@@ -74,3 +80,11 @@ $(ARM)/cupti/installed: tests/cupti-releases.txt | $(VENV)/installed
 $(ARM)/pythons/%:
 	$(MICROMAMBA) create --yes --quiet --platform linux-aarch64 --prefix $(abspath $@) --channel conda-forge \
 	    python=$(filter $*.%,$(ARM_PYTHON_RELEASES))
+
+# The packages are only unpacked. Installing qemu's would change how the whole machine starts programs.
+$(ARM)/debian/installed:
+	mkdir -p $(@D)
+	cd $(@D) && apt-get download 'qemu-user-static=1:7.2+*' 'libc6-arm64-cross=2.36-*' 'libgcc-s1-arm64-cross=12.*' && \
+	    for package in *.deb; do dpkg --extract $$package . && rm $$package || exit 1; done
+	find $(@D)/usr/bin -name 'qemu-*' ! -name qemu-aarch64-static -delete
+	touch $@

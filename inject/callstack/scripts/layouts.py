@@ -129,7 +129,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pythons", nargs="+", help="interpreters with the GIL, and with their headers installed")
     layouts = [layout for _, layout in sorted(map(measure, parser.parse_args().pythons))]
-    source = f"""//! Written by `scripts/layouts.py` from CPython's headers, for Linux on x86-64 and aarch64. Do not edit.
+    source = f"""\
+        //! Written by `scripts/layouts.py` from CPython's headers, for Linux on x86-64 and aarch64. Do not edit.
 
         use super::layout::{{Layout, Loops, MUTEX_SIZE, Position, RuntimeLayout, TextLayout}};
 

@@ -62,6 +62,11 @@ def test_signed_native_frames_equal_glibcs(pping):
         assert name in ("?", frame["function"])
 
 
+def test_the_engine_has_the_page_size_that_was_asked_for(pping):
+    assert_exact(pping.run("saxpy(2000)\nprint(os.sysconf('SC_PAGESIZE'))"), {"saxpy": 2000})
+    assert pping.last.stdout.strip() == os.environ.get("QEMU_PAGESIZE", "4096")
+
+
 def test_host_samples_have_python_frames(pping):
     """They have no names of system calls here, because /proc gives the numbers of the emulator's own calls."""
     pping.run("def wait_here():\n    time.sleep(3)\nsaxpy()\nwait_here()")
