@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use analyze::Options;
 use analyze::query::{Reporter, Selectors, Source};
+use analyze::threads::{in_parallel, try_in_parallel};
 use anyhow::{Error, Result, bail};
 use capture::{Damage, Span};
 use clap::parser::ValueSource;
@@ -102,17 +103,21 @@ impl Reading {
         let spinner = output::spinner("importing");
         // Sources keep the order of `paths`, in which a folder of traces gives one for each.
         let (mut order, mut traces, mut recordings) = (Vec::new(), Vec::new(), formats::import::Recordings::default());
-        for path in paths {
-            let found = match path.metadata().is_ok_and(|found| !found.is_dir()) {
-                true => vec![(path.to_owned(), formats::import::read(path)?)],
-                false => formats::import::read_folder(path)?,
-            };
+        let contents = try_in_parallel(paths, |path| match path.metadata().is_ok_and(|found| !found.is_dir()) {
+            true => formats::import::read(path).map(|trace| vec![(path.to_owned(), trace)]),
+            false => formats::import::read_folder(path),
+        })?;
+        // A file that is alone cannot be a copy of another.
+        let may_have_copies = paths.len() > 1;
+        for (path, found) in paths.iter().zip(contents) {
             if found.is_empty() {
                 let capture = Source::capture(path, if self.salvage { Damage::Salvage } else { Damage::Refuse })?;
                 order.push((path.clone(), Some(capture)));
             }
             for (path, trace) in found {
-                recordings.add(&path, &trace);
+                if may_have_copies {
+                    recordings.add(&path, &trace);
+                }
                 order.push((path.clone(), None));
                 traces.push((path, trace));
             }
@@ -120,11 +125,10 @@ impl Reading {
         refuse_repeats(&order.iter().map(|(path, _)| path.clone()).collect::<Vec<_>>())?;
         recordings.refuse_copies()?;
         formats::import::match_replays(&mut traces, rules);
-        let mut traces: std::collections::HashMap<_, _> = traces.into_iter().collect();
-        let source = |(path, capture): (PathBuf, Option<Source>)| {
-            capture.or_else(|| Some(Source::imported(&path, traces.remove(&path)?, rules)))
-        };
-        let sources = order.into_iter().filter_map(source).collect();
+        let imported = in_parallel(traces, |(path, trace)| (path.clone(), Source::imported(&path, trace, rules)));
+        let mut imported: std::collections::HashMap<_, _> = imported.into_iter().collect();
+        let sources =
+            order.into_iter().filter_map(|(path, capture)| capture.or_else(|| imported.remove(&path))).collect();
         drop(spinner);
         Ok(Reporter::new(sources))
     }

@@ -11,6 +11,30 @@ impl Decimal {
     /// Reads a number such as `-12.5` or `1.7e+09`. Decimals beyond the first 30 digits or so are dropped.
     #[inline]
     pub fn parse(text: &[u8]) -> Option<Self> {
+        Self::parse_plain(text).or_else(|| Self::parse_any(text))
+    }
+
+    /// Nearly all numbers have no sign or exponent, and fit in 64 bits, which is several times faster.
+    #[inline]
+    fn parse_plain(text: &[u8]) -> Option<Self> {
+        if !(1..=19).contains(&text.len()) {
+            return None;
+        }
+        let (mut digits, mut exponent) = (0u64, 0);
+        for (at, &byte) in text.iter().enumerate() {
+            match byte.wrapping_sub(b'0') {
+                digit @ 0..=9 => digits = digits * 10 + u64::from(digit),
+                _ if byte == b'.' && exponent == 0 && at + 1 < text.len() => {
+                    exponent = at as i32 + 1 - text.len() as i32
+                }
+                _ => return None,
+            }
+        }
+        Some(Self { digits: digits.into(), exponent })
+    }
+
+    #[inline(never)]
+    fn parse_any(text: &[u8]) -> Option<Self> {
         let (sign, text) = match text {
             [b'-', rest @ ..] => (-1, rest),
             [b'+', rest @ ..] => (1, rest),

@@ -10,16 +10,18 @@ pub fn push(out: &mut Vec<u8>, text: &str) {
         return out.extend_from_slice(text.as_bytes());
     }
     let mut cell = String::from(if needs_guard(text) { "'" } else { "" });
-    for character in text.chars() {
-        match character {
+    if names::is_printable_ascii(text) {
+        cell += &text.replace('"', "\"\"");
+    } else {
+        text.chars().for_each(|character| match character {
             '"' => cell.push_str("\"\""),
             '\n' | '\t' => cell.push(character),
             _ => names::push_printable(&mut cell, character),
-        }
+        });
     }
     // Some spreadsheets split at semicolons or tabs, and the rest of the text would then begin a cell.
     let quote = if cell.contains(['"', ',', ';', '\n', '\t']) { "\"" } else { "" };
-    out.extend([quote, &cell, quote].into_iter().flat_map(str::bytes));
+    [quote, &cell, quote].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
 }
 
 /// A cell of our own CSV, without the apostrophe that keeps it from being a formula.

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use analyze::query::{Reporter, local_time};
+use analyze::threads::in_parallel;
 use anyhow::Result;
 use capture::{Batch, Definitions, Phase, Span};
 use clap::builder::PossibleValuesParser;
@@ -61,26 +62,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
     caveats.extend(streams.iter().zip(&seen).flat_map(|(stream, (shortfall, _))| shortfall.notes(&stream.definitions)));
     each_once(caveats).iter().for_each(|caveat| output::say(caveat));
 
-    let mut printed = 0;
-    for (report, table) in reports.iter().zip(tables) {
-        if let Err(missing) = &table {
+    let texts = in_parallel(reports.iter().zip(&tables), |(report, table)| match (args.format, table) {
+        (Format::Json, table) => Some(json_member(report, table)),
+        (_, Err(_)) => None,
+        (Format::Table, Ok(table)) => Some(view::stats::aligned(table)),
+        (Format::Csv, Ok(table)) => Some(table.csv()),
+    });
+    let mut is_first = true;
+    for ((report, table), text) in reports.iter().zip(&tables).zip(texts) {
+        if let Err(missing) = table {
             output::say(&format!("{} is omitted: {missing}", report.name));
         }
-        let (before, text) = match (args.format, table) {
-            (Format::Json, table) => (if printed == 0 { "{\n" } else { ",\n" }, json_member(report, table)),
-            (_, Err(_)) => continue,
-            (Format::Table, Ok(table)) => (if printed == 0 { "" } else { "\n" }, view::stats::aligned(report, &table)),
-            (Format::Csv, Ok(table)) if reports.len() == 1 => ("", table.csv()),
-            (Format::Csv, Ok(table)) => {
-                (if printed == 0 { "" } else { "\n" }, format!("# {}\n{}", report.name, table.csv()))
-            }
-        };
-        match args.format {
-            Format::Table => output::print(&(before.to_owned() + &text))?,
-            _ => output::print_data(&[before, &text])?,
-        }
-        printed += 1;
+        let Some(text) = text else { continue };
+        let gap = if is_first { "" } else { "\n" };
+        output::print(&match args.format {
+            Format::Json => if is_first { "{\n" } else { ",\n" }.into(),
+            Format::Table => gap.to_owned() + &view::stats::title(report),
+            Format::Csv if reports.len() == 1 => String::new(),
+            Format::Csv => format!("{gap}# {}\n", report.name),
+        })?;
+        output::print_data(&[&text])?;
+        is_first = false;
     }
+    // Freeing each cell would take a tenth of the command's time, and the process is about to end.
+    std::mem::forget(tables);
+    std::mem::forget(streams);
     if args.format == Format::Json {
         output::print_data(&["\n}\n"])?;
     }
@@ -88,7 +94,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Null for a table that the input cannot tell.
-fn json_member(report: &Report, table: Result<Table, Missing>) -> String {
+fn json_member(report: &Report, table: &Result<Table, Missing>) -> String {
     let value = match table {
         Ok(table) => table.json(),
         Err(Missing::NoData(_)) => "[]".into(),

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::report::{Finding, Hang, Report};
+use crate::threads::try_in_parallel;
 use crate::{Filter, Options, Selection, SelectionError, Sites};
 use capture::{ByTokens, Capture, CaptureError, Damage, Feed, Span};
 
@@ -121,16 +122,16 @@ impl Reporter {
 
     pub fn report(&mut self, window: Span, options: &Options) -> Result<Report, QueryError> {
         let by_tokens = self.by_tokens(window, options);
-        let inputs = self.sources.iter_mut().map(|source| source.input(window, by_tokens));
-        let report = crate::build_report(inputs.collect::<Result<_, _>>()?, options)?;
+        let inputs = try_in_parallel(&mut self.sources, |source| source.input(window, by_tokens))?;
+        let report = crate::build_report(inputs, options)?;
         self.with_hangs(report, window, options)
     }
 
     /// Leaves out the parts that need single events, such as the timeline.
     pub fn report_of_summaries(&mut self, window: Span, options: &Options) -> Result<Report, QueryError> {
         let by_tokens = self.by_tokens(window, options);
-        let inputs = self.sources.iter_mut().map(|source| source.summarized_input(window, by_tokens));
-        let report = crate::build_report(inputs.collect::<Result<_, _>>()?, options)?;
+        let inputs = try_in_parallel(&mut self.sources, |source| source.summarized_input(window, by_tokens))?;
+        let report = crate::build_report(inputs, options)?;
         self.with_hangs(report, window, options)
     }
 

@@ -12,8 +12,8 @@ use super::spans::{Spans, TimeRange, common, length};
 use super::tally::{self, Causes, IdleTally, add};
 use super::waits::Waits;
 use super::work::{DeviceWork, Host, TimedOperation};
-use crate::divide_by_counts;
 use crate::report::{Gap, GapCause, Owner, UnknownCause};
+use crate::{SearchHint, divide_by_counts};
 
 const LISTED_GAPS: usize = 20;
 const LISTED_CODE: usize = 3;
@@ -30,7 +30,7 @@ enum Doing {
 }
 
 /// What an engine was doing, for all of time and in order.
-pub struct Schedule(Vec<(TimeRange, Doing)>);
+pub struct Schedule(Vec<(TimeRange, Doing)>, SearchHint);
 
 impl Schedule {
     pub fn of(steps: &[&Step]) -> Self {
@@ -45,11 +45,11 @@ impl Schedule {
         }
         tiles.push((reach..u64::MAX, Doing::Unknown));
         tiles.retain(|(period, _)| !period.is_empty());
-        Self(tiles)
+        Self(tiles, SearchHint::default())
     }
 
     fn during(&self, period: TimeRange) -> impl Iterator<Item = (TimeRange, Doing)> {
-        let from = &self.0[self.0.partition_point(|(tile, _)| tile.end <= period.start)..];
+        let from = &self.0[self.1.partition_point(&self.0, |(tile, _)| tile.end <= period.start)..];
         from.iter().map(move |(tile, doing)| (common(tile, &period), *doing)).take_while(|(part, _)| !part.is_empty())
     }
 }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::places::{PlaceId, Places};
 use super::spans::{TimeRange, common};
 use super::work::Host;
+use crate::SearchHint;
 
 /// What is open at one moment.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -47,7 +48,7 @@ impl Running {
 }
 
 /// For each thread, the moments at which what it runs changes, beginning with zero.
-pub struct Threads(HashMap<u32, Vec<(u64, Running)>>);
+pub struct Threads(HashMap<u32, Vec<(u64, Running)>>, SearchHint);
 
 impl Threads {
     pub fn of(host: &Host, places: &mut Places) -> Self {
@@ -73,7 +74,7 @@ impl Threads {
             let own = Running { call: Some(places.text(call.name, "call")), ..Running::default() };
             add(call.thread, call.time, call.duration, own);
         }
-        Self(threads.into_iter().map(|(thread, nested)| (thread, flatten(nested))).collect())
+        Self(threads.into_iter().map(|(thread, nested)| (thread, flatten(nested))).collect(), SearchHint::default())
     }
 
     /// The parts of `period`, with what ran in each.
@@ -81,7 +82,7 @@ impl Threads {
         const IDLE: &[(u64, Running)] =
             &[(0, Running { call: None, operator: None, component: None, python: None, range: None })];
         let changes = self.0.get(&thread).map_or(IDLE, Vec::as_slice);
-        let changes = &changes[changes.partition_point(|change| change.0 <= period.start) - 1..];
+        let changes = &changes[self.1.partition_point(changes, |change| change.0 <= period.start) - 1..];
         let ends = changes.iter().skip(1).map(|next| next.0).chain([u64::MAX]);
         let parts = changes.iter().zip(ends).map(move |(&(from, what), to)| (common(&(from..to), &period), what));
         parts.take_while(|(part, _)| !part.is_empty())

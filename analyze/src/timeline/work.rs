@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use capture::*;
-use foldhash::{HashMap, HashSet};
 
 use super::spans::{Spans, TimeRange};
+use crate::SearchHint;
 use crate::occupied::{self, Activity, Operation};
 use crate::route::Route;
 
@@ -58,7 +58,9 @@ pub struct Host<'a> {
     pub steps: Vec<&'a Step>,
     /// In order of time.
     pub samples: Vec<HostSample>,
-    issues: HashMap<u64, Issue>,
+    /// In order of their correlation ids.
+    issues: Vec<(u64, Issue)>,
+    last_issue: SearchHint,
     /// When a drain of the sampler held one of its threads.
     pub pauses: Spans,
     /// The times of which records may have been lost.
@@ -153,13 +155,31 @@ impl<'a> ProcessEvents<'a> {
             (key.device, correlation, Issue { time, duration: 0, thread: Some(thread), stack: key.stack })
         });
         let runs = host.lanes.values().flat_map(|lane| lane.work.chunk_by(|a, b| a.correlation == b.correlation));
-        let timed: HashSet<_> = runs.map(|run| run[0].correlation).collect();
+        let mut timed: Vec<_> = runs.map(|run| run[0].correlation).collect();
+        timed.sort();
+        let (mut launched, hint) = (Vec::new(), SearchHint::default());
         for (device, correlation, issue) in launches.chain(replays).filter(|row| row.1 != 0) {
-            host.issues.entry(correlation).or_insert(issue).stack = issue.stack;
-            if !timed.contains(&correlation) {
+            launched.push((correlation, issue));
+            if timed.get(hint.partition_point(&timed, |&other| other < correlation)) != Some(&correlation) {
                 host.lanes.entry(device).or_default().untimed.push(issue.time);
             }
         }
+        // Of those with one id, the first call gives the times and the last launch gives the stack.
+        let called = host.calls.iter().filter(|call| call.correlation != 0).map(|call| {
+            let Call { time, duration, thread, stack, correlation, .. } = **call;
+            (correlation, Issue { time, duration, thread: Some(thread), stack })
+        });
+        let mut issues: Vec<_> = called.collect();
+        issues.sort_by_key(|row| row.0);
+        issues.dedup_by_key(|row| row.0);
+        launched.sort_by_key(|row| row.0);
+        issues.append(&mut launched);
+        issues.sort_by_key(|row| row.0);
+        issues.dedup_by(|later, first| {
+            first.1.stack = if later.0 == first.0 { later.1.stack } else { first.1.stack };
+            later.0 == first.0
+        });
+        host.issues = issues;
     }
 }
 
@@ -170,18 +190,14 @@ impl Host<'_> {
         self.steps.sort_unstable_by_key(|step| (step.from, step.number));
         // A runtime call comes before the driver call that it makes.
         self.calls.sort_by_key(|call| (call.time, std::cmp::Reverse(call.duration)));
-        for &&Call { time, duration, thread, stack, correlation, .. } in &self.calls {
-            if correlation != 0 {
-                self.issues.entry(correlation).or_insert(Issue { time, duration, thread: Some(thread), stack });
-            }
-        }
     }
 
     pub fn issue(&self, work: &TimedOperation) -> Option<Issue> {
         // Of a copy's call, a capture keeps only the time unless calls are recorded.
         let bare = Issue { time: work.time, duration: 0, thread: None, stack: StackId::NONE };
         let is_known = matches!(work.what, What::Transfer(_)) && work.time < work.run.start;
-        self.issues.get(&work.correlation).copied().or(is_known.then_some(bare))
+        let next = self.issues.get(self.last_issue.partition_point(&self.issues, |row| row.0 < work.correlation));
+        next.filter(|row| row.0 == work.correlation).map(|row| row.1).or(is_known.then_some(bare))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Files that hold the same recording, whatever their names and packing.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use capture::{Process, Trace};
@@ -22,7 +22,7 @@ pub struct Recordings {
 impl Recordings {
     /// Whether it is the first file of its recording.
     pub fn add(&mut self, path: &Path, Trace { definitions, events }: &Trace) -> bool {
-        let mut times = DefaultHasher::new();
+        let mut times = foldhash::quality::FixedState::default().build_hasher();
         events.kernels.iter().for_each(|row| (row.start, row.duration).hash(&mut times));
         events.graph_runs.iter().for_each(|row| (row.start, row.duration).hash(&mut times));
         events.transfers.iter().for_each(|row| (row.start, row.duration).hash(&mut times));

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use analyze::threads::try_in_parallel;
 use capture::{Note, Trace};
 use foldhash::HashSet;
 
@@ -55,17 +56,13 @@ pub fn read_folder(root: &Path) -> Result<Vec<(PathBuf, Trace)>, ImportError> {
 /// There can be one for each rank and size of graph, so only their definitions are kept.
 fn read_captures(folders: &[PathBuf]) -> Result<Vec<(PathBuf, Trace)>, ImportError> {
     let folders: Vec<_> = folders.iter().filter(|folder| CAPTURE_FOLDERS.contains(&&*name(folder))).cloned().collect();
-    let mut captures = Vec::new();
-    for path in entries(&folders)?.into_iter().filter(|path| path.is_file() && stem(path).is_some()) {
-        match read(&path) {
-            Ok(trace) if graphs::only_captures(&trace) => {
-                captures.push((path, Trace { events: Default::default(), ..trace }));
-            }
-            Ok(_) | Err(ImportError { problem: Problem::Foreign(_) | Problem::OtherTool(_), .. }) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(captures)
+    let files = entries(&folders)?.into_iter().filter(|path| path.is_file() && stem(path).is_some());
+    let captures = try_in_parallel(files, |path| match read(&path) {
+        Ok(trace) if graphs::only_captures(&trace) => Ok(Some((path, Trace { events: Default::default(), ..trace }))),
+        Ok(_) | Err(ImportError { problem: Problem::Foreign(_) | Problem::OtherTool(_), .. }) => Ok(None),
+        Err(error) => Err(error),
+    })?;
+    Ok(captures.into_iter().flatten().collect())
 }
 
 /// A shell's `*.json.gz` takes SGLang's merged file together with the files that it was made of.
@@ -118,23 +115,25 @@ fn part_of<'a>(whole: &Path, files: &'a [PathBuf]) -> Option<&'a PathBuf> {
 fn read_all(files: &[PathBuf], refusal: &mut Option<ImportError>) -> Result<Vec<(PathBuf, Trace)>, ImportError> {
     let (mut traces, mut copies, mut others) = (Vec::new(), Vec::new(), Vec::new());
     let (all, mut recordings) = (files.iter().collect::<HashSet<_>>(), Recordings::default());
-    for path in files {
+    let contents = try_in_parallel(files, |path| {
         let has_better_form = stem(path).is_some_and(|(stem, place)| {
             ENDINGS[..place].iter().any(|ending| all.contains(&path.with_file_name(format!("{stem}{ending}"))))
         });
-        if has_better_form || part_of(path, files).is_some() {
-            copies.push(name(path));
-            continue;
+        match (!has_better_form && part_of(path, files).is_none()).then(|| read(path)) {
+            Some(Err(error)) if !matches!(error.problem, Problem::Foreign(_) | Problem::OtherTool(_)) => Err(error),
+            content => Ok(content),
         }
-        match read(path) {
-            Ok(trace) if recordings.add(path, &trace) => traces.push((path.clone(), trace)),
-            Ok(_) => copies.push(name(path)),
-            Err(ImportError { problem: Problem::Foreign(_), .. }) => others.push(name(path)),
-            Err(error @ ImportError { problem: Problem::OtherTool(_), .. }) => {
+    })?;
+    for (path, content) in files.iter().zip(contents) {
+        match content {
+            Some(Ok(trace)) if recordings.add(path, &trace) => traces.push((path.clone(), trace)),
+            Some(Ok(_)) | None => copies.push(name(path)),
+            Some(Err(error)) => {
                 others.push(name(path));
-                refusal.get_or_insert(error);
+                if matches!(error.problem, Problem::OtherTool(_)) {
+                    refusal.get_or_insert(error);
+                }
             }
-            Err(error) => return Err(error),
         }
     }
     let exports = leave_out(&mut traces, |trace| {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use analyze::SearchHint;
 use capture::{Batch, ProcessId, Span};
-use foldhash::HashMap;
 
 use super::builder::Builder;
 
@@ -72,16 +72,18 @@ impl Builder {
         let is_few = |count: usize| count * 4 <= work.len() && (count as u64) < MANY_EVENTS;
 
         let names_processes = work.iter().any(|(process, ..)| *process != ProcessId::NONE);
-        let mut launches = HashMap::default();
-        for call in calls.iter().filter(|call| call.correlation != 0) {
-            let process = if names_processes { call.process } else { ProcessId::NONE };
-            let first = launches.entry((process, call.correlation)).or_insert(call.time);
-            *first = call.time.min(*first);
-        }
-        let launch = |process, correlation| launches.get(&(process, correlation)).copied();
+        let owner = |process| if names_processes { process } else { ProcessId::NONE };
+        let launches = calls.iter().filter(|call| call.correlation != 0);
+        let mut launches: Vec<_> = launches.map(|call| ((owner(call.process), call.correlation), call.time)).collect();
+        launches.sort();
+        let hint = SearchHint::default();
+        let launch = |process, correlation| {
+            let first = launches.get(hint.partition_point(&launches, |launch| launch.0 < (process, correlation)))?;
+            (first.0 == (process, correlation)).then_some(first.1)
+        };
         let lead = |launch: Option<u64>, start: u64| launch.map_or(0, |launch| launch.saturating_sub(start));
         let early = work.iter().filter(|(process, id, times)| lead(launch(*process, *id), *times[1]) > EARLY_NS / 10);
-        let are_few_early = is_few(early.count());
+        let early = early.count();
 
         let on_host = calls.iter().map(|row| (row.time, row.duration));
         let on_host = on_host.chain(ranges.iter().map(|row| (row.time, row.duration)));
@@ -92,7 +94,11 @@ impl Builder {
             work.iter().map(|(.., [_, start, duration])| Span { from: **start, to: **start + **duration }).collect();
         let far = if launches.is_empty() { FAR_WITHOUT_LAUNCHES_NS } else { FAR_NS };
         let Some(recording) = extent(host, &mut runs, far) else { return };
-        let are_few_outside = is_few(runs.iter().filter(|run| !recording.contains(run.from)).count());
+        let outside = runs.iter().filter(|run| !recording.contains(run.from)).count();
+        if early + outside == 0 {
+            return;
+        }
+        let (are_few_early, are_few_outside) = (is_few(early), is_few(outside));
 
         let mut strays = 0;
         for (process, correlation, [time, start, duration]) in work {
@@ -127,7 +133,7 @@ impl Builder {
 
 /// The host's time, or else the middle run's, and all runs that lead up to it or follow on from it.
 fn extent(host: Option<Span>, runs: &mut [Span], far: u64) -> Option<Span> {
-    runs.sort_unstable_by_key(|run| run.from);
+    runs.sort_by_key(|run| run.from);
     let mut all = host.or(runs.get(runs.len() / 2).copied())?;
     let mut join = |run: &Span| {
         let reach = far.max(all.to - all.from);

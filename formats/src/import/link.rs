@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 
+use analyze::SearchHint;
 use capture::*;
 use foldhash::{HashMap, HashSet};
 
@@ -60,14 +61,16 @@ pub fn link(
     let calls = std::mem::take(&mut events.calls);
     operators.place(&calls);
     let origins = LaunchOrigins::new(&calls, ranges, definitions);
-    let (mut steps, mut recorded) = (Steps::new(marks), HashSet::default());
+    let (mut steps, mut recorded) = (Steps::new(marks), vec![false; calls.len()]);
     let has_uncorrelated = events.kernels.iter().any(|row| row.correlation == 0)
         || events.graph_runs.iter().any(|row| row.correlation == 0);
     let mut runs = Vec::new();
     let mut add_operation = |process, correlation, [time, start, duration]: [u64; 3], was_launched: bool| {
         let LaunchOrigin { process, time_for_steps, call, .. } = origins.of(process, correlation, time);
         steps.add_operation(process, time_for_steps, Some(start + duration));
-        recorded.extend((correlation != 0).then_some((process, correlation)));
+        if let Some(call) = call {
+            recorded[call] = true;
+        }
         if has_uncorrelated {
             let span = Span { from: time, to: time + duration };
             runs.push(Run { process, span, is_uncorrelated: was_launched && correlation == 0 });
@@ -90,6 +93,7 @@ pub fn link(
     for row in &events.graph_runs {
         add_operation(row.process, row.correlation, [row.time, row.start, row.duration], true);
     }
+    origins.share_among_equal_ids(&mut recorded);
     let mut without_work = unrecorded::find(&calls, &recorded, runs, definitions);
     without_work.missing.retain(|launch| shows_captures || launch.is_graph);
     for &Unrecorded { process, time, is_at_end, .. } in &without_work.missing {
@@ -167,6 +171,7 @@ struct LaunchOrigins<'a> {
     ranges: Vec<RangeId>,
     /// Indices of the calls, in order of correlation, process and time.
     by_correlation: Vec<u32>,
+    last_found: SearchHint,
     first_correlations: HashMap<ProcessId, u64>,
     /// The owner of work that names neither a process nor a call.
     main_process: ProcessId,
@@ -186,15 +191,25 @@ impl<'a> LaunchOrigins<'a> {
         }
         let busiest = calls.chunk_by(|a, b| a.process == b.process).max_by_key(|calls| calls.len());
         let main_process = busiest.map(|calls| calls[0].process).or(definitions.processes.keys().next().copied());
-        Self { calls, ranges, by_correlation, first_correlations, main_process: main_process.unwrap_or_default() }
+        let (main_process, last_found) = (main_process.unwrap_or_default(), SearchHint::default());
+        Self { calls, ranges, by_correlation, last_found, first_correlations, main_process }
+    }
+
+    /// Takes a flag for each call, and sets it for all calls with the process and correlation of one that has it.
+    fn share_among_equal_ids(&self, flags: &mut [bool]) {
+        let ids = |index: &u32| (self.calls[*index as usize].process, self.calls[*index as usize].correlation);
+        for equal in self.by_correlation.chunk_by(|a, b| ids(a) == ids(b)) {
+            let is_set = equal.iter().any(|&index| flags[index as usize]);
+            equal.iter().for_each(|&index| flags[index as usize] = is_set);
+        }
     }
 
     /// Correlation ids wrap, and repeat between processes: of several calls it is the last before `start`.
     fn of(&self, process: ProcessId, correlation: u64, start: u64) -> LaunchOrigin {
         const MAX_CANDIDATES: usize = 64;
         let call = |index: u32| &self.calls[index as usize];
-        let first = (self.by_correlation)
-            .partition_point(|&index| (call(index).correlation, call(index).process) < (correlation, process));
+        let is_before = |&index: &u32| (call(index).correlation, call(index).process) < (correlation, process);
+        let first = self.last_found.partition_point(&self.by_correlation, is_before);
         let candidates = self.by_correlation[first..].iter().copied().take(MAX_CANDIDATES).take_while(|&index| {
             call(index).correlation == correlation && [ProcessId::NONE, call(index).process].contains(&process)
         });

@@ -106,7 +106,8 @@ fn read_file(path: &Path) -> Result<Trace, Problem> {
     let content = Unpacked::open(path)?;
     let is_gzipped = content.is_gzipped();
     let mut trace = match (sniff(content, &name)?, is_gzipped) {
-        ((Format::Json, content), _) => kineto::read(content, &name),
+        ((Format::Json, content), false) => kineto::read(content, &name),
+        ((Format::Json, content), true) => unpacked::read_ahead(content, |content| kineto::read(content, &name))?,
         ((Format::Gzip, _), _) | (_, true) => {
             Err(Problem::Packed { format: "gzip", command: "gzip -dc FILE > unpacked" })
         }
@@ -120,7 +121,7 @@ fn read_file(path: &Path) -> Result<Trace, Problem> {
 }
 
 /// Gives the content back whole, without a byte-order mark, so that a pipe can be read too.
-fn sniff(mut content: impl Read, file_name: &str) -> Result<(Format, impl Read), Problem> {
+fn sniff(mut content: Unpacked, file_name: &str) -> Result<(Format, impl Read + Send), Problem> {
     let mut head = Vec::new();
     match content.by_ref().take(256).read_to_end(&mut head) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Problem::CutOff),

@@ -171,13 +171,15 @@ impl<'a> OperatorCalls<'a> {
 
 /// Takes each kernel's call of an operator and its duration. Returns for each the index of its call's longest kernel.
 pub fn longest_of_each_call(kernels: impl Iterator<Item = (Option<u32>, u64)> + Clone) -> Vec<usize> {
-    let mut longest = HashMap::<u32, (u64, usize)>::default();
-    for (index, (call, duration)) in kernels.clone().enumerate() {
-        if let Some(known) = call.map(|call| longest.entry(call).or_insert((duration, index))) {
-            *known = (*known).max((duration, index));
-        }
+    let mut mains = Vec::from_iter(0..kernels.clone().count());
+    let calls = kernels.zip(0..).filter_map(|((call, duration), index)| Some((call?, duration, index)));
+    let mut by_call: Vec<(u32, u64, u32)> = calls.collect();
+    by_call.sort_by_key(|kernel| kernel.0);
+    for own in by_call.chunk_by(|a, b| a.0 == b.0) {
+        let longest = own.iter().max().unwrap_or(&own[0]).2;
+        own.iter().for_each(|kernel| mains[kernel.2 as usize] = longest as usize);
     }
-    kernels.enumerate().map(|(index, (call, _))| call.map_or(index, |call| longest[&call].1)).collect()
+    mains
 }
 
 /// The copies of stacks that have an operator.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use analyze::SearchHint;
 use capture::*;
 use foldhash::HashMap;
 
@@ -17,6 +18,7 @@ pub struct Steps {
     marks: BTreeMap<ProcessId, Vec<StepMark>>,
     /// By process and the place of a mark: for each of its launches, the time from that to the end of its work.
     work: HashMap<(ProcessId, usize), Vec<Span>>,
+    last_mark: SearchHint,
 }
 
 impl Steps {
@@ -37,13 +39,13 @@ impl Steps {
                 is_nested && inner.marker != Marker::Stated
             });
         }
-        Self { marks: by_process, work: HashMap::default() }
+        Self { marks: by_process, work: HashMap::default(), last_mark: SearchHint::default() }
     }
 
     /// Tells the steps of an operation that was launched at `time`, and when it ended if that is known.
     pub fn add_operation(&mut self, process: ProcessId, time: u64, ended: Option<u64>) {
         let Some(marks) = self.marks.get_mut(&process) else { return };
-        let begun = marks.partition_point(|mark| mark.step.time <= time);
+        let begun = self.last_mark.partition_point(marks, |mark| mark.step.time <= time);
         if let Some(mark) = marks[..begun].last_mut().filter(|mark| mark.marker != Marker::Stated) {
             mark.step.launches += 1;
             let (work, to) = (self.work.entry((process, begun - 1)).or_default(), ended.unwrap_or(u64::MAX).max(time));
@@ -57,7 +59,7 @@ impl Steps {
     /// The recording stopped before the work that was launched at `time` had run.
     pub fn cut_off(&mut self, process: ProcessId, time: u64) {
         let Some(marks) = self.marks.get_mut(&process) else { return };
-        let begun = marks.partition_point(|mark| mark.step.time <= time);
+        let begun = self.last_mark.partition_point(marks, |mark| mark.step.time <= time);
         if let Some(mark) =
             marks[..begun].last_mut().filter(|mark| mark.marker != Marker::Stated || time <= mark.step.end)
         {
@@ -120,7 +122,7 @@ impl Steps {
     pub fn at(&self, process: ProcessId, time: u64) -> (u32, Scope) {
         let Some(marks) = self.marks.get(&process) else { return (0, Scope::default()) };
         let between = Scope { phase: Phase::BETWEEN, ..Scope::default() };
-        match marks[..marks.partition_point(|mark| mark.step.time <= time)].last() {
+        match marks[..self.last_mark.partition_point(marks, |mark| mark.step.time <= time)].last() {
             Some(StepMark { step, .. }) => (step.number, if time <= step.end { step.scope() } else { between }),
             None => (0, between),
         }

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Take};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::sync::mpsc::{Receiver, SyncSender};
 
+use analyze::threads::pipeline;
 use flate2::bufread::MultiGzDecoder;
 
 const MAX_BYTES: u64 = 64 << 30;
@@ -65,5 +67,37 @@ impl Read for Unpacked {
         } else {
             Ok(count)
         }
+    }
+}
+
+/// Gives `read` the bytes of `content`, which another thread unpacks meanwhile.
+pub fn read_ahead<T>(mut content: impl Read + Send, read: impl FnOnce(ReadAhead) -> T) -> io::Result<T> {
+    const PIECE_BYTES: usize = 1 << 18;
+    let unpack = |pieces: SyncSender<io::Result<Vec<u8>>>| {
+        loop {
+            let mut piece = Vec::with_capacity(PIECE_BYTES);
+            let outcome = content.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece);
+            // The bytes before an error are whole, as in a file that is cut off.
+            if pieces.send(Ok(piece)).is_err() || !matches!(outcome, Ok(PIECE_BYTES)) {
+                return outcome.err().map(|error| pieces.send(Err(error)));
+            }
+        }
+    };
+    pipeline(unpack, |pieces| read(ReadAhead { pieces, piece: Cursor::default() })).map(|(_, result)| result)
+}
+
+pub struct ReadAhead {
+    pieces: Receiver<io::Result<Vec<u8>>>,
+    piece: Cursor<Vec<u8>>,
+}
+
+impl Read for ReadAhead {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.piece.position() == self.piece.get_ref().len() as u64
+            && let Ok(next) = self.pieces.recv()
+        {
+            self.piece = Cursor::new(next?);
+        }
+        self.piece.read(into)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use capture::{Call, CallKind, Definitions, ProcessId, Span};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::calls::launches_graph;
 
@@ -33,17 +33,12 @@ pub struct WithoutWork {
     pub captured: Vec<Vec<usize>>,
 }
 
-/// `calls` are in order of process, thread and time. `recorded` has the process and correlation of all GPU work.
+/// `calls` are in order of process, thread and time. `recorded` says for each whether GPU work has its ids.
 /// `runs` may be empty if none is uncorrelated.
-pub fn find(
-    calls: &[Call],
-    recorded: &HashSet<(ProcessId, u64)>,
-    mut runs: Vec<Run>,
-    definitions: &Definitions,
-) -> WithoutWork {
+pub fn find(calls: &[Call], recorded: &[bool], mut runs: Vec<Run>, definitions: &Definitions) -> WithoutWork {
     runs.sort_unstable_by_key(|run| (run.process, run.span.from));
     let name = |call: &Call| definitions.text(call.name).unwrap_or_default();
-    let has_record = |call: &&Call| recorded.contains(&(call.process, call.correlation));
+    let has_record = |call: &&Call| calls.element_offset(call).is_some_and(|index| recorded[index]);
     let (mut missing, mut captured) = (Vec::new(), Vec::new());
     for own in calls.chunk_by(|a, b| a.process == b.process) {
         let launches: Vec<_> =

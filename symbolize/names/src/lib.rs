@@ -27,6 +27,6 @@ mod words;
 pub use headline::{FrameView, Headline};
 pub use inductor::{InductorLaunch, inductor_launches, is_inductor_file, is_product, launches_work};
 pub use kernel::KernelName;
-pub use printing::{is_unprintable, printable, push_printable, quoted};
+pub use printing::{is_printable_ascii, is_unprintable, printable, push_printable, quoted};
 pub use rule_file::CLASSES;
 pub use rules::{MAX_RULES_BYTES, Rules, RulesError};

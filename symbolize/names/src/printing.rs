@@ -5,6 +5,11 @@ pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Nearly all text is, and this tests many bytes at once.
+pub fn is_printable_ascii(text: &str) -> bool {
+    text.bytes().fold(true, |all, byte| all & (b' '..=b'~').contains(&byte))
+}
+
 /// Appends the character, spelled out as in `\n` or `\u{1b}` if it is unprintable.
 pub fn push_printable(text: &mut String, character: char) {
     if is_unprintable(character) { text.extend(character.escape_default()) } else { text.push(character) }
@@ -12,6 +17,9 @@ pub fn push_printable(text: &mut String, character: char) {
 
 /// Spells out the characters that would move the cursor, change colours or reverse the reading order.
 pub fn printable(text: &str) -> String {
+    if is_printable_ascii(text) {
+        return text.to_owned();
+    }
     let mut clean = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

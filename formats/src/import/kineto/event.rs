@@ -1,80 +1,101 @@
 //! The fields of one trace event that an import uses.
 
+use std::ops::Range;
+
 use super::json::{Cursor, Raw, Stop};
 use crate::import::arguments;
 
-/// Declares a struct of raw values, and which keys fill each.
+/// Declares a struct of raw values, an enum that names its fields, and which keys fill each.
 macro_rules! fields {
-    ($name:ident { $($field:ident: $keys:pat,)* }) => {
+    ($name:ident, $which:ident { $($field:ident: $keys:pat,)* }) => {
         #[derive(Clone, Copy, Default)]
         pub struct $name<'a> {
             $(pub $field: Raw<'a>,)*
         }
 
-        impl<'a> $name<'a> {
-            /// Returns whether it has a field for the key.
-            #[inline]
-            fn set(&mut self, key: &[u8], value: Raw<'a>) -> bool {
+        #[derive(Clone, Copy)]
+        #[allow(non_camel_case_types)]
+        enum $which {
+            $($field,)*
+        }
+
+        impl $which {
+            #[inline(always)]
+            fn of(key: &[u8]) -> Option<Self> {
                 match key {
-                    $($keys => self.$field = value,)*
-                    _ => return false,
+                    $($keys => Some(Self::$field),)*
+                    _ => None,
                 }
-                true
+            }
+        }
+
+        impl<'a> $name<'a> {
+            #[inline]
+            fn set(&mut self, which: $which, value: Raw<'a>) {
+                match which {
+                    $($which::$field => self.$field = value,)*
+                }
             }
         }
     };
 }
 
-fields!(Head {
-    phase: b"ph",
-    category: b"cat",
-    name: b"name",
-    pid: b"pid",
-    tid: b"tid",
-    time: b"ts",
-    duration: b"dur",
-});
+fields!(
+    Head,
+    HeadField {
+        phase: b"ph",
+        category: b"cat",
+        name: b"name",
+        pid: b"pid",
+        tid: b"tid",
+        time: b"ts",
+        duration: b"dur",
+    }
+);
 
-fields!(Args {
-    name: b"name",
-    correlation: b"correlation" | b"correlation_id",
-    device: b"device" | b"Device Id",
-    stream: b"stream",
-    grid: b"grid",
-    block: b"block",
-    registers: b"registers per thread",
-    shared_memory: b"shared memory",
-    graph: b"graph id" | b"cuda_graph_id",
-    graph_node: b"graph node id" | b"cuda_graph_node_id",
-    bytes: b"bytes" | b"Bytes",
-    device_type: b"Device Type",
-    address: b"Addr",
-    total_allocated: b"Total Allocated",
-    // ROCm's, on a launch.
-    kernel: b"kernel",
-    // Proton's.
-    call_stack: b"call_stack",
-    // JAX's.
-    kernel_details: b"kernel_details",
-    copy_details: b"memcpy_details",
-    memset_details: b"memset_details" | b"Memset_details",
-    step_number: b"step_num",
-    // The rest are written by `pping export`.
-    process: b"process",
-    thread: b"thread",
-    domain: b"domain",
-    step: b"pping_step",
-    step_phase: b"phase",
-    is_inferred: b"inferred",
-    is_fresh: b"fresh",
-    prefill_tokens: b"prefill_tokens",
-    decode_tokens: b"decode_tokens",
-    requests: b"requests",
-    context: b"context_tokens",
-    attended: b"attended",
-    squared: b"squared",
-    padded_tokens: b"padded_tokens",
-});
+fields!(
+    Args,
+    ArgsField {
+        name: b"name",
+        correlation: b"correlation" | b"correlation_id",
+        device: b"device" | b"Device Id",
+        stream: b"stream",
+        grid: b"grid",
+        block: b"block",
+        registers: b"registers per thread",
+        shared_memory: b"shared memory",
+        graph: b"graph id" | b"cuda_graph_id",
+        graph_node: b"graph node id" | b"cuda_graph_node_id",
+        bytes: b"bytes" | b"Bytes",
+        device_type: b"Device Type",
+        address: b"Addr",
+        total_allocated: b"Total Allocated",
+        // ROCm's, on a launch.
+        kernel: b"kernel",
+        // Proton's.
+        call_stack: b"call_stack",
+        // JAX's.
+        kernel_details: b"kernel_details",
+        copy_details: b"memcpy_details",
+        memset_details: b"memset_details" | b"Memset_details",
+        step_number: b"step_num",
+        // The rest are written by `pping export`.
+        process: b"process",
+        thread: b"thread",
+        domain: b"domain",
+        step: b"pping_step",
+        step_phase: b"phase",
+        is_inferred: b"inferred",
+        is_fresh: b"fresh",
+        prefill_tokens: b"prefill_tokens",
+        decode_tokens: b"decode_tokens",
+        requests: b"requests",
+        context: b"context_tokens",
+        attended: b"attended",
+        squared: b"squared",
+        padded_tokens: b"padded_tokens",
+    }
+);
 
 #[derive(Default)]
 pub struct Event<'a> {
@@ -84,28 +105,86 @@ pub struct Event<'a> {
     pub of_operator: Vec<(&'a [u8], &'a [u8])>,
 }
 
-impl<'a> Event<'a> {
-    #[inline]
-    pub fn parse(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
+#[derive(Clone, Copy)]
+enum Token {
+    Head(HeadField),
+    Args(ArgsField),
+    OperatorKey,
+    OperatorValue,
+    EndOfEvent,
+}
+
+/// Where the fields of many events lie in a piece of the file. One thread finds them, and another reads them.
+#[derive(Default)]
+pub struct Tokens(Vec<(Token, Range<u32>)>);
+
+impl Tokens {
+    /// Adds the next event whole, or not at all.
+    pub fn parse_event(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
+        let before = self.0.len();
+        cursor.on_copy(|cursor| self.parse_fields(cursor)).inspect_err(|_| self.0.truncate(before))
+    }
+
+    #[inline(always)]
+    fn parse_fields(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
         cursor.object(|cursor, key| {
             if key == b"args" && cursor.peek()? == b'{' {
-                cursor.object(|cursor, key| {
-                    let value = if key == b"Call stack" {
-                        cursor.loose_string(ends_argument, ends_argument)
-                    } else {
-                        cursor.value()
-                    }?;
-                    if !self.args.set(key, value) && arguments::is_wanted(key) {
-                        self.of_operator.push((key, value.0));
-                    }
-                    Ok(())
-                })
-            } else if key == b"name" {
-                cursor.loose_string(ends_field, ends_name).map(|value| self.head.name = value)
-            } else {
-                cursor.value().map(|value| _ = self.head.set(key, value))
+                return self.parse_arguments(cursor);
             }
+            let value = if key == b"name" { cursor.loose_string(ends_field, ends_name) } else { cursor.value() }?;
+            if let Some(field) = HeadField::of(key) {
+                self.0.push((Token::Head(field), cursor.place(value.0)));
+            }
+            Ok(())
+        })?;
+        self.0.push((Token::EndOfEvent, 0..0));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn parse_arguments(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
+        cursor.object(|cursor, key| {
+            let is_loose = key == b"Call stack";
+            let value = if is_loose { cursor.loose_string(ends_argument, ends_argument) } else { cursor.value() }?;
+            if let Some(field) = ArgsField::of(key) {
+                self.0.push((Token::Args(field), cursor.place(value.0)));
+            } else if arguments::is_wanted(key) {
+                self.0.extend([(Token::OperatorKey, cursor.place(key)), (Token::OperatorValue, cursor.place(value.0))]);
+            }
+            Ok(())
         })
+    }
+
+    /// Takes the tokens, and leaves room for as many.
+    pub fn take(&mut self) -> Self {
+        let room = Vec::with_capacity(self.0.capacity());
+        Self(std::mem::replace(&mut self.0, room))
+    }
+
+    /// `bytes` are those in which the tokens were found.
+    pub fn for_each_event<E>(&self, bytes: &[u8], mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
+        let (mut event, mut key, mut has_args) = (Event::default(), &bytes[..0], false);
+        for (token, place) in &self.0 {
+            let value = &bytes[place.start as usize..place.end as usize];
+            match *token {
+                Token::Head(field) => event.head.set(field, Raw(value)),
+                Token::Args(field) => {
+                    event.args.set(field, Raw(value));
+                    has_args = true;
+                }
+                Token::OperatorKey => key = value,
+                Token::OperatorValue => event.of_operator.push((key, value)),
+                Token::EndOfEvent => {
+                    visit(&event)?;
+                    event.head = Head::default();
+                    event.of_operator.clear();
+                    if std::mem::take(&mut has_args) {
+                        event.args = Args::default();
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@
 //! stray backslashes in names, `inf` and `nan`, and missing values.
 
 use std::io::{ErrorKind, Read};
+use std::ops::Range;
 
 use crate::import::Problem;
 
@@ -46,7 +47,7 @@ impl<R: Read> Stream<R> {
     /// Runs `parse`, and again with more bytes while it needs them. It must have no effect until it has all.
     /// `None` if the stream ends first.
     pub fn take<T>(&mut self, mut parse: impl FnMut(&mut Cursor) -> Result<T, Stop>) -> Result<Option<T>, Problem> {
-        if self.buffer.len() - self.at < 2 * MAX_LOOSE_BYTES && !self.has_ended && !self.is_cut_off {
+        if self.runs_low() {
             self.refill()?;
         }
         loop {
@@ -69,11 +70,40 @@ impl<R: Read> Stream<R> {
         }
     }
 
-    /// Reads more bytes. Returns whether there were any.
-    fn refill(&mut self) -> Result<bool, Problem> {
+    /// Runs `parse` as [`Self::take`] does, and again while it returns true and the bytes at hand last. Returns its
+    /// last answer, and the bytes that [`Cursor::place`] has referred to.
+    pub fn take_many(
+        &mut self,
+        mut parse: impl FnMut(&mut Cursor) -> Result<bool, Stop>,
+    ) -> Result<Option<(bool, Vec<u8>)>, Problem> {
+        let Some(mut goes_on) = self.take(&mut parse)? else { return Ok(None) };
+        while goes_on && !self.runs_low() {
+            let mut cursor = Cursor { bytes: &self.buffer, at: self.at };
+            // The next call meets the same obstacle, and deals with it.
+            let Ok(answer) = parse(&mut cursor) else { break };
+            (goes_on, self.at) = (answer, cursor.at);
+        }
+        let mut unread = Vec::with_capacity(self.buffer.len() - self.at + CHUNK_BYTES);
+        unread.extend_from_slice(&self.buffer[self.at..]);
+        self.count_as_read();
+        Ok(Some((goes_on, std::mem::replace(&mut self.buffer, unread))))
+    }
+
+    fn runs_low(&self) -> bool {
+        self.buffer.len() - self.at < 2 * MAX_LOOSE_BYTES && !self.has_ended && !self.is_cut_off
+    }
+
+    /// Returns how many bytes the caller must take from the buffer's beginning.
+    fn count_as_read(&mut self) -> usize {
         self.lines += newlines(&self.buffer[..self.at]);
         self.offset += self.at as u64;
-        self.buffer.drain(..std::mem::take(&mut self.at));
+        std::mem::take(&mut self.at)
+    }
+
+    /// Reads more bytes. Returns whether there were any.
+    fn refill(&mut self) -> Result<bool, Problem> {
+        let read = self.count_as_read();
+        self.buffer.drain(..read);
         let kept = self.buffer.len();
         if kept >= MAX_VALUE_BYTES {
             return Err(Problem::TooLarge("a single event or value of over 64 MiB"));
@@ -96,45 +126,61 @@ fn newlines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
+#[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,
 }
 
 impl<'a> Cursor<'a> {
+    /// Where `part` lies among the bytes at hand.
+    #[inline(always)]
+    pub fn place(&self, part: &[u8]) -> Range<u32> {
+        let from = (part.as_ptr().addr() - self.bytes.as_ptr().addr()) as u32;
+        from..from + part.len() as u32
+    }
+
+    /// Runs `parse` on a copy. A cursor whose address no other function has seen can stay in registers.
+    #[inline(always)]
+    pub fn on_copy<T>(&mut self, parse: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let result = parse(&mut copy);
+        self.at = copy.at;
+        result
+    }
+
     /// The next byte that is not white space.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<u8, Stop> {
         loop {
-            match *self.bytes.get(self.at).ok_or(Stop::Incomplete)? {
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                byte => return Ok(byte),
+            let Some(&byte) = self.bytes.get(self.at) else { return Err(Stop::Incomplete) };
+            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Ok(byte);
             }
+            self.at += 1;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn eat(&mut self, byte: u8) -> Result<bool, Stop> {
         let is_next = self.peek()? == byte;
         self.at += usize::from(is_next);
         Ok(is_next)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect(&mut self, byte: u8, what: &'static str) -> Result<(), Stop> {
         if self.eat(byte)? { Ok(()) } else { Err(Stop::Expected(what)) }
     }
 
     /// What is between the quotes, escapes and all.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<&'a [u8], Stop> {
         self.expect(b'"', "a name in quotes")?;
         let start = self.at;
         loop {
-            let rest = self.bytes.get(self.at..).ok_or(Stop::Incomplete)?;
-            // Most strings are too short to repay a vector search.
-            let near = rest.iter().take(12).position(|&byte| byte == b'"' || byte == b'\\');
-            let found = near.or_else(|| memchr::memchr2(b'"', b'\\', rest)).ok_or(Stop::Incomplete)?;
+            let Some(rest) = self.bytes.get(self.at..) else { return Err(Stop::Incomplete) };
+            let Some(found) = find_quote_or_backslash(rest) else { return Err(Stop::Incomplete) };
             self.at += found + 1;
             if rest[found] == b'"' {
                 return Ok(&self.bytes[start..self.at - 1]);
@@ -145,31 +191,31 @@ impl<'a> Cursor<'a> {
 
     /// A value that may be a string with unescaped quotes: torch.profiler copies the names of Python frames as they are.
     /// Both tests are given what follows a quote. If the first refuses the string's first quote, the second finds its end.
-    #[inline]
+    #[inline(always)]
     pub fn loose_string(&mut self, may_end: fn(&[u8]) -> bool, ends: fn(&[u8]) -> bool) -> Result<Raw<'a>, Stop> {
         let (first, start) = (self.peek()?, self.at);
         let strict = self.value();
         if first != b'"' || strict.is_ok() && (may_end(&self.bytes[self.at..]) || self.is_rest_of_object_valid()) {
             return strict;
         }
+        self.on_copy(|copy| copy.find_loose_end(start, ends)).map_or(strict, Ok)
+    }
+
+    #[cold]
+    fn find_loose_end(&mut self, start: usize, ends: fn(&[u8]) -> bool) -> Option<Raw<'a>> {
         let near = &self.bytes[start + 1..self.bytes.len().min(start + MAX_LOOSE_BYTES)];
         // A name never reaches into the next event, which begins with its phase of one letter.
         let is_event = |rest: &[u8]| {
             rest.strip_prefix(b"ph\":").is_some_and(|value| matches!(value.trim_ascii_start(), [b'"', _, b'"', ..]))
         };
         let quotes = memchr::memchr_iter(b'"', near).map(|at| start + at + 2);
-        match quotes.take_while(|&next| !is_event(&self.bytes[next..])).find(|&next| ends(&self.bytes[next..])) {
-            Some(next) => {
-                self.at = next;
-                Ok(Raw(&self.bytes[start..next]))
-            }
-            None => strict,
-        }
+        self.at = quotes.take_while(|&next| !is_event(&self.bytes[next..])).find(|&next| ends(&self.bytes[next..]))?;
+        Some(Raw(&self.bytes[start..self.at]))
     }
 
     /// Call it after a member's value.
-    fn is_rest_of_object_valid(&self) -> bool {
-        let mut ahead = Self { ..*self };
+    fn is_rest_of_object_valid(self) -> bool {
+        let mut ahead = self;
         let mut skip = || -> Result<bool, Stop> {
             while ahead.eat(b',')? {
                 ahead.key()?;
@@ -182,18 +228,18 @@ impl<'a> Cursor<'a> {
 
     /// The first key of the object that comes next. The object stays unread.
     pub fn first_key(&self) -> Option<&'a [u8]> {
-        let mut ahead = Self { ..*self };
+        let mut ahead = *self;
         ahead.expect(b'{', "an object").and_then(|()| ahead.key()).ok()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Result<&'a [u8], Stop> {
         let key = self.string()?;
         self.expect(b':', "a colon").map(|()| key)
     }
 
     /// Calls `member` with each key of an object, for it to read the value.
-    #[inline]
+    #[inline(always)]
     pub fn object(&mut self, mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Stop>) -> Result<(), Stop> {
         self.expect(b'{', "an object")?;
         while !self.eat(b'}')? {
@@ -206,16 +252,16 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Result<Raw<'a>, Stop> {
         let (first, start) = (self.peek()?, self.at);
         match first {
             b'"' => drop(self.string()?),
-            b'{' | b'[' => self.skip_nested()?,
-            _ => {
-                let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+');
-                self.at += self.bytes[start..].iter().position(|byte| !is_in_word(byte)).ok_or(Stop::Incomplete)?;
-            }
+            b'{' | b'[' => self.on_copy(Self::skip_nested)?,
+            _ => match self.bytes[start..].iter().position(|&byte| !IS_IN_WORD[usize::from(byte)]) {
+                Some(length) => self.at += length,
+                None => return Err(Stop::Incomplete),
+            },
         }
         Ok(Raw(&self.bytes[start..self.at]))
     }
@@ -243,6 +289,33 @@ impl<'a> Cursor<'a> {
             }
         }
     }
+}
+
+/// By byte: whether it can be part of a number or of a word such as `null`.
+const IS_IN_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+');
+        byte += 1;
+    }
+    table
+};
+
+/// Most strings are too short to repay a call of `memchr`, so their first bytes are tested eight at a time.
+#[inline(always)]
+fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(3).enumerate() {
+        // The lowest bit that this sets is in the first byte that equals `byte`.
+        let marks = |byte: u8| {
+            let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+        };
+        if let found @ 1.. = marks(b'"') | marks(b'\\') {
+            return Some(8 * index + found.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr::memchr2(b'"', b'\\', bytes)
 }
 
 /// A value as the file spells it; empty if it is missing.

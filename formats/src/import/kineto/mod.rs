@@ -10,10 +10,12 @@ mod reader;
 mod values;
 
 use std::io::Read;
+use std::sync::mpsc::{Receiver, SyncSender};
 
+use analyze::threads::pipeline;
 use capture::{Note, Range, RangeStyle, Trace};
 
-use self::event::Event;
+use self::event::Tokens;
 use self::header::Header;
 use self::json::{Stop, Stream};
 use self::reader::{Profiler, Reader};
@@ -22,12 +24,24 @@ use super::{Problem, foreign};
 /// Python calls and operators that are kept once they have given launches their stacks.
 const MAX_CODE_RANGES: usize = 500_000;
 
-pub fn read(content: impl Read, file_name: &str) -> Result<Trace, Problem> {
+/// A piece of the file, and the events that were found in it.
+type Piece = (Vec<u8>, Tokens);
+
+pub fn read(content: impl Read + Send, file_name: &str) -> Result<Trace, Problem> {
     let (mut stream, mut reader, mut header) = (Stream::new(content), Reader::default(), Header::default());
-    let is_whole = read_document(&mut stream, &mut reader, &mut header)?;
-    if is_whole && header.has_events {
-        stream.take(|cursor| cursor.peek().and(Err::<(), _>(Stop::Expected("the end of the file"))))?;
-    }
+    let scan = |pieces: SyncSender<Piece>| {
+        let is_whole = read_document(&mut stream, &pieces, &mut header)?;
+        if is_whole && header.has_events {
+            stream.take(|cursor| cursor.peek().and(Err::<(), _>(Stop::Expected("the end of the file"))))?;
+        }
+        Ok::<_, Problem>(is_whole)
+    };
+    let add = |pieces: Receiver<Piece>| {
+        pieces.iter().try_for_each(|(bytes, tokens)| tokens.for_each_event(&bytes, |event| reader.add(event)))
+    };
+    let (scanned, added) = pipeline(scan, add)?;
+    // The scan runs ahead, so a problem that it found lies later in the file.
+    let is_whole = added.and(scanned)?;
     if header.is_report {
         return Err(Problem::Foreign("a pping report, which contains no events"));
     } else if !is_whole && reader.events == 0 {
@@ -102,10 +116,14 @@ fn keep_longest_code(Trace { definitions, events }: &mut Trace) {
 }
 
 /// Returns whether the document was complete.
-fn read_document(stream: &mut Stream<impl Read>, reader: &mut Reader, header: &mut Header) -> Result<bool, Problem> {
+fn read_document(
+    stream: &mut Stream<impl Read>,
+    pieces: &SyncSender<Piece>,
+    header: &mut Header,
+) -> Result<bool, Problem> {
     match stream.take(|cursor| cursor.eat(b'{'))? {
         None => return Err(Problem::Empty),
-        Some(false) => return read_events(stream, reader, header),
+        Some(false) => return read_events(stream, pieces, header),
         Some(true) => {}
     }
     loop {
@@ -120,7 +138,7 @@ fn read_document(stream: &mut Stream<impl Read>, reader: &mut Reader, header: &m
         let is_whole = match key.as_ref().map(Option::as_deref) {
             None => false,
             Some(None) => return Ok(true),
-            Some(Some(b"traceEvents")) => read_events(stream, reader, header)?,
+            Some(Some(b"traceEvents")) => read_events(stream, pieces, header)?,
             Some(Some(key)) => stream.take(|cursor| cursor.value().map(|value| header.set(key, value)))?.is_some(),
         };
         if !is_whole || header.is_report {
@@ -129,28 +147,31 @@ fn read_document(stream: &mut Stream<impl Read>, reader: &mut Reader, header: &m
     }
 }
 
-fn read_events(stream: &mut Stream<impl Read>, reader: &mut Reader, header: &mut Header) -> Result<bool, Problem> {
+fn read_events(
+    stream: &mut Stream<impl Read>,
+    pieces: &SyncSender<Piece>,
+    header: &mut Header,
+) -> Result<bool, Problem> {
     header.has_events = true;
     stream.take(|cursor| cursor.expect(b'[', "an array of events"))?;
+    let (mut tokens, mut is_first) = (Tokens::default(), true);
     loop {
-        let is_end = stream.take(|cursor| {
+        let taken = stream.take_many(|cursor| {
             cursor.eat(b',')?;
             if cursor.eat(b']')? {
-                return Ok(true);
-            } else if reader.events == 0 && cursor.peek()? != b'{' {
+                return Ok(false);
+            } else if is_first && cursor.peek()? != b'{' {
                 return Err(Problem::Foreign("a list, but not of trace events").into());
-            } else if reader.events == 0
-                && let Some(tool) = cursor.first_key().and_then(foreign::by_first_items_key)
-            {
+            } else if is_first && let Some(tool) = cursor.first_key().and_then(foreign::by_first_items_key) {
                 return Err(Problem::OtherTool(tool).into());
             }
-            let mut event = Event::default();
-            event.parse(cursor)?;
-            reader.add(&event)?;
-            Ok(false)
+            tokens.parse_event(cursor)?;
+            is_first = false;
+            Ok(true)
         })?;
-        if is_end != Some(false) {
-            return Ok(is_end.is_some());
+        let Some((goes_on, bytes)) = taken else { return Ok(false) };
+        if pieces.send((bytes, tokens.take())).is_err() || !goes_on {
+            return Ok(!goes_on);
         }
     }
 }

@@ -8,8 +8,10 @@ mod sums;
 mod table;
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
 
 use analyze::query::EventStream;
+use analyze::threads::in_parallel;
 use capture::{Batch, CallKind, CaptureError, Definitions, RangeStyle, TextId};
 
 use self::groups::{Groups, Namer, Row};
@@ -113,21 +115,27 @@ pub fn tables<'a>(
                 if pass == 0 {
                     observe(input, &slice);
                 }
-                for (_, method, groups) in &mut unfinished {
+                // The last tables take the most work, so they begin first.
+                in_parallel(unfinished.iter_mut().rev(), |(_, method, groups)| {
                     groups.limit_memory();
                     (method.add)(groups, &slice);
-                }
+                });
             }
             unfinished.iter_mut().for_each(|(.., groups)| projection::close_all(groups));
         }
-        for (at, method, mut groups) in std::mem::take(&mut unfinished) {
-            match groups.end_pass() {
-                _ if groups.open_ranges.is_too_deep => tables[at] = Err(Missing::TooDeep),
-                Err(_) => tables[at] = Err(Missing::Expired),
-                Ok(false) => unfinished.push((at, method, groups)),
-                Ok(true) => {
-                    tables[at] = (method.table)(groups.into_rows()).map_err(|why| reports[at].explain(why, streams));
-                }
+        let ended = in_parallel(std::mem::take(&mut unfinished), |(at, method, mut groups)| {
+            let table = match groups.end_pass() {
+                _ if groups.open_ranges.is_too_deep => Err(Missing::TooDeep),
+                Err(_) => Err(Missing::Expired),
+                Ok(false) => return ControlFlow::Continue((at, method, groups)),
+                Ok(true) => (method.table)(groups.into_rows()),
+            };
+            ControlFlow::Break((at, table))
+        });
+        for outcome in ended {
+            match outcome {
+                ControlFlow::Continue(again) => unfinished.push(again),
+                ControlFlow::Break((at, table)) => tables[at] = table.map_err(|why| reports[at].explain(why, streams)),
             }
         }
         if unfinished.is_empty() {

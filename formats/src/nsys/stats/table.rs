@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::io;
 
 use super::{Missing, figures};
 
@@ -55,11 +56,12 @@ impl<'a> Table<'a> {
                 out.push(if index == 0 { b'\n' } else { b',' });
                 match cell {
                     Cell::Text(text) => crate::csv_text::push(&mut out, text),
-                    number => out.extend(number.to_string().bytes()),
+                    number => _ = io::Write::write_fmt(&mut out, format_args!("{number}")),
                 }
             }
         }
-        String::from_utf8_lossy(&out).into_owned() + "\n"
+        out.push(b'\n');
+        String::from_utf8(out).unwrap_or_default()
     }
 
     /// An array with an object for each row, on a line of its own. Numbers have the digits of the CSV.
