@@ -5,7 +5,7 @@ MICROMAMBA ?= micromamba
 VENV := .tools/venv
 PIP := $(VENV)/bin/pip install --quiet --disable-pip-version-check
 PPING := target/release/pping
-# The tests run the debug build, which compiles much faster. The library in the engine is optimized in both.
+# The tests and the demo run the debug build, which compiles much faster. The library in the engine is optimized in both.
 TESTED_PPING := target/debug/pping
 # Most end-to-end tests wait for a timer, so more of them than there are cores can run at once.
 WORKERS ?= 5
@@ -38,8 +38,8 @@ debug-build:
 	cargo build --locked --workspace --lib --bins --test views
 
 # Without nvdisasm the demo would show no SASS, blame or roofline.
-demo: build .tools/demo/installed
-	VIRTUAL_ENV=$(abspath .tools/demo) $(PPING) demo
+demo: debug-build .tools/demo/installed
+	VIRTUAL_ENV=$(abspath .tools/demo) $(TESTED_PPING) demo
 
 test: lint test-rust test-e2e
 

@@ -83,3 +83,22 @@ impl Decimal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Decimal;
+
+    #[test]
+    fn plain_numbers_are_read_as_all_others() {
+        let fields = |number: Decimal| (number.digits, number.exponent);
+        for length in 1..=21 {
+            for (at, other) in (0..length).flat_map(|at| b".09/:e- \xff".map(|other| (at, other))) {
+                for digits in [b"999999999999999999999", b"102938475601928374650"] {
+                    let mut text = digits[..length].to_vec();
+                    text[at] = other;
+                    assert_eq!(Decimal::parse(&text).map(fields), Decimal::parse_any(&text).map(fields), "{text:?}");
+                }
+            }
+        }
+    }
+}

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::json::{Cursor, Raw, Stop};
+use super::keys::{Keys, Position};
 use crate::import::arguments;
 
 /// Declares a struct of raw values, an enum that names its fields, and which keys fill each.
@@ -114,53 +115,97 @@ enum Token {
     EndOfEvent,
 }
 
-/// Where the fields of many events lie in a piece of the file. One thread finds them, and another reads them.
-#[derive(Default)]
-pub struct Tokens(Vec<(Token, Range<u32>)>);
+#[derive(Clone, Copy)]
+enum KeyKind {
+    Field(Token),
+    Name,
+    Args,
+    CallStack,
+    Other,
+}
 
-impl Tokens {
+fn kind_in_head(key: &[u8]) -> KeyKind {
+    match key {
+        b"name" => KeyKind::Name,
+        b"args" => KeyKind::Args,
+        _ => HeadField::of(key).map_or(KeyKind::Other, |field| KeyKind::Field(Token::Head(field))),
+    }
+}
+
+fn kind_in_args(key: &[u8]) -> KeyKind {
+    match ArgsField::of(key) {
+        Some(field) => KeyKind::Field(Token::Args(field)),
+        None if arguments::is_wanted(key) => KeyKind::Field(Token::OperatorValue),
+        None if key == b"Call stack" => KeyKind::CallStack,
+        None => KeyKind::Other,
+    }
+}
+
+/// Finds the fields of events. Another thread reads them.
+#[derive(Default)]
+pub struct Scanner {
+    tokens: Vec<(Token, Range<u32>)>,
+    head_keys: Keys<KeyKind>,
+    args_keys: Keys<KeyKind>,
+}
+
+impl Scanner {
     /// Adds the next event whole, or not at all.
-    pub fn parse_event(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
-        let before = self.0.len();
-        cursor.on_copy(|cursor| self.parse_fields(cursor)).inspect_err(|_| self.0.truncate(before))
+    pub fn scan_event(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
+        let before = self.tokens.len();
+        cursor.on_copy(|cursor| self.scan_fields(cursor)).inspect_err(|_| self.tokens.truncate(before))
     }
 
     #[inline(always)]
-    fn parse_fields(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
-        cursor.object(|cursor, key| {
-            if key == b"args" && cursor.peek()? == b'{' {
-                return self.parse_arguments(cursor);
-            }
-            let value = if key == b"name" { cursor.loose_string(ends_field, ends_name) } else { cursor.value() }?;
-            if let Some(field) = HeadField::of(key) {
-                self.0.push((Token::Head(field), cursor.place(value.0)));
-            }
-            Ok(())
-        })?;
-        self.0.push((Token::EndOfEvent, 0..0));
+    fn scan_fields(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
+        cursor.expect(b'{', "an object")?;
+        let mut position = Position::AFTER_OPENING_BRACE;
+        while let Some((kind, _)) = self.head_keys.next(cursor, &mut position, kind_in_head)? {
+            let (token, value) = match kind {
+                KeyKind::Field(token) => (token, cursor.value()?),
+                KeyKind::Name => (Token::Head(HeadField::name), cursor.loose_string(ends_field, ends_name)?),
+                KeyKind::Args if cursor.eat(b'{')? => {
+                    self.scan_args(cursor)?;
+                    continue;
+                }
+                _ => {
+                    cursor.value()?;
+                    continue;
+                }
+            };
+            self.tokens.push((token, cursor.place(value.0)));
+        }
+        self.tokens.push((Token::EndOfEvent, 0..0));
         Ok(())
     }
 
     #[inline(always)]
-    fn parse_arguments(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
-        cursor.object(|cursor, key| {
-            let is_loose = key == b"Call stack";
+    fn scan_args(&mut self, cursor: &mut Cursor) -> Result<(), Stop> {
+        let mut position = Position::AFTER_OPENING_BRACE;
+        while let Some((kind, key)) = self.args_keys.next(cursor, &mut position, kind_in_args)? {
+            let is_loose = matches!(kind, KeyKind::CallStack);
             let value = if is_loose { cursor.loose_string(ends_argument, ends_argument) } else { cursor.value() }?;
-            if let Some(field) = ArgsField::of(key) {
-                self.0.push((Token::Args(field), cursor.place(value.0)));
-            } else if arguments::is_wanted(key) {
-                self.0.extend([(Token::OperatorKey, cursor.place(key)), (Token::OperatorValue, cursor.place(value.0))]);
+            if let KeyKind::Field(token) = kind {
+                if let Token::OperatorValue = token {
+                    self.tokens.push((Token::OperatorKey, cursor.place(key)));
+                }
+                self.tokens.push((token, cursor.place(value.0)));
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
-    /// Takes the tokens, and leaves room for as many.
-    pub fn take(&mut self) -> Self {
-        let room = Vec::with_capacity(self.0.capacity());
-        Self(std::mem::replace(&mut self.0, room))
+    /// The events since the last call.
+    pub fn take(&mut self) -> Tokens {
+        let room = Vec::with_capacity(self.tokens.capacity());
+        Tokens(std::mem::replace(&mut self.tokens, room))
     }
+}
 
+/// Where the fields of many events lie in a piece of the file.
+pub struct Tokens(Vec<(Token, Range<u32>)>);
+
+impl Tokens {
     /// `bytes` are those in which the tokens were found.
     pub fn for_each_event<E>(&self, bytes: &[u8], mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
         let (mut event, mut key, mut has_args) = (Event::default(), &bytes[..0], false);
@@ -202,7 +247,7 @@ fn ends_name(rest: &[u8]) -> bool {
     ["\"pid\"", "\"tid\"", "\"ts\""].into_iter().try_fold(rest, after_field).is_some()
 }
 
-#[inline]
+#[inline(always)]
 fn precedes_pid(rest: &[u8]) -> bool {
     rest.starts_with(b", \"pid\":") || after(rest, &[",", "\"pid\"", ":"]).is_some()
 }

@@ -140,6 +140,16 @@ impl<'a> Cursor<'a> {
         from..from + part.len() as u32
     }
 
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        self.bytes.get(self.at..).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn skip(&mut self, count: usize) {
+        self.at += count;
+    }
+
     /// Runs `parse` on a copy. A cursor whose address no other function has seen can stay in registers.
     #[inline(always)]
     pub fn on_copy<T>(&mut self, parse: impl FnOnce(&mut Self) -> T) -> T {
@@ -238,18 +248,12 @@ impl<'a> Cursor<'a> {
         self.expect(b':', "a colon").map(|()| key)
     }
 
-    /// Calls `member` with each key of an object, for it to read the value.
-    #[inline(always)]
-    pub fn object(&mut self, mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Stop>) -> Result<(), Stop> {
-        self.expect(b'{', "an object")?;
-        while !self.eat(b'}')? {
-            let key = self.key()?;
-            member(self, key)?;
-            if !self.eat(b',')? {
-                return self.expect(b'}', "a comma or a closing brace");
-            }
+    /// The next key of an object, or `None` once it has read the object's end.
+    pub fn next_key(&mut self, is_first: bool) -> Result<Option<&'a [u8]>, Stop> {
+        if !is_first && !self.eat(b',')? {
+            return self.expect(b'}', "a comma or a closing brace").map(|()| None);
         }
-        Ok(())
+        if self.eat(b'}')? { Ok(None) } else { self.key().map(Some) }
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ mod event;
 mod header;
 mod jax;
 mod json;
+mod keys;
 mod memory;
 mod processes;
 mod reader;
@@ -15,7 +16,7 @@ use std::sync::mpsc::{Receiver, SyncSender};
 use analyze::threads::pipeline;
 use capture::{Note, Range, RangeStyle, Trace};
 
-use self::event::Tokens;
+use self::event::{Scanner, Tokens};
 use self::header::Header;
 use self::json::{Stop, Stream};
 use self::reader::{Profiler, Reader};
@@ -154,7 +155,7 @@ fn read_events(
 ) -> Result<bool, Problem> {
     header.has_events = true;
     stream.take(|cursor| cursor.expect(b'[', "an array of events"))?;
-    let (mut tokens, mut is_first) = (Tokens::default(), true);
+    let (mut scanner, mut is_first) = (Scanner::default(), true);
     loop {
         let taken = stream.take_many(|cursor| {
             cursor.eat(b',')?;
@@ -165,12 +166,12 @@ fn read_events(
             } else if is_first && let Some(tool) = cursor.first_key().and_then(foreign::by_first_items_key) {
                 return Err(Problem::OtherTool(tool).into());
             }
-            tokens.parse_event(cursor)?;
+            scanner.scan_event(cursor)?;
             is_first = false;
             Ok(true)
         })?;
         let Some((goes_on, bytes)) = taken else { return Ok(false) };
-        if pieces.send((bytes, tokens.take())).is_err() || !goes_on {
+        if pieces.send((bytes, scanner.take())).is_err() || !goes_on {
             return Ok(!goes_on);
         }
     }
