@@ -2,6 +2,7 @@
 
 mod files;
 mod graph_captures;
+mod long_files;
 mod missing;
 mod operators;
 mod other_tools;
