@@ -1,8 +1,65 @@
-//! Has glibc give memory back. A collector's reports and batches are large and short-lived, and by default the heap of
-//! each thread stays as large as it ever was.
+//! How the process gets memory. A short command prefers speed, and one that runs for long prefers to stay small.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[global_allocator]
+static ALLOCATOR: HugePages = HugePages;
+static PREFERS_SPEED: AtomicBool = AtomicBool::new(true);
+
+/// The system's allocator, with huge pages for large blocks. Page faults are otherwise a sixth of a report's time.
+struct HugePages;
+
+impl HugePages {
+    #[inline]
+    fn advise(block: *mut u8, bytes: usize) -> *mut u8 {
+        const LARGE_BYTES: usize = 4 << 20;
+        if bytes >= LARGE_BYTES && !block.is_null() && PREFERS_SPEED.load(Ordering::Relaxed) {
+            // SAFETY: the block is a live one of malloc's, and this advice changes neither contents nor access.
+            unsafe {
+                // It must cover the block's whole mapping, or `realloc` could no longer move that without a copy.
+                let before = block.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+                let length = before + libc::malloc_usable_size(block.cast());
+                libc::madvise(block.wrapping_sub(before).cast(), length, libc::MADV_HUGEPAGE);
+            }
+        }
+        block
+    }
+}
+
+// SAFETY: every block is the system allocator's, and is passed on unchanged.
+unsafe impl GlobalAlloc for HugePages {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's duties are the same for both allocators.
+        Self::advise(unsafe { System.alloc(layout) }, layout.size())
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as in `alloc`.
+        Self::advise(unsafe { System.alloc_zeroed(layout) }, layout.size())
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        // SAFETY: as in `alloc`.
+        Self::advise(unsafe { System.realloc(block, layout, bytes) }, bytes)
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as in `alloc`.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// A collector's reports and batches are large and short-lived, and by default the heap of each thread stays as large as
+/// it ever was.
+pub fn keep_small() {
+    PREFERS_SPEED.store(false, Ordering::Relaxed);
+    #[cfg(target_env = "gnu")]
+    return_free_memory();
+}
 
 #[cfg(target_env = "gnu")]
-pub fn keep_small() {
+fn return_free_memory() {
     use std::time::Duration;
 
     // Left to itself, glibc raises both of its thresholds to the largest block that was ever freed.
@@ -24,6 +81,3 @@ pub fn keep_small() {
         }
     });
 }
-
-#[cfg(not(target_env = "gnu"))]
-pub fn keep_small() {}

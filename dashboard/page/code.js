@@ -106,8 +106,8 @@ function pane(name, rows, whyEmpty) {
       {},
       html("span"),
       html("span", {}, name),
-      html("span.over", {}, term("waits")),
-      html("span.over", {}, term("causes")),
+      html("span.over", {}, term("sampled here")),
+      html("span.over", {}, term("caused stalls")),
     ),
     rows.length ? rows : empty(whyEmpty),
   );

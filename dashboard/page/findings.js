@@ -58,7 +58,7 @@ function stake({ at_stake_share: share, at_stake_ns: time, at_stake_per_step_ns:
     "div.stake",
     {},
     html("b", {}, html("small", {}, "up to "), estimate(share === null ? duration(time) : percent(share))),
-    term("at stake", at_stake_of ? `of ${words(at_stake_of)}` : "at stake"),
+    term("cost", at_stake_of ? `of ${words(at_stake_of)}` : "cost"),
     share !== null && detail && html("span", {}, estimate(detail)),
   );
 }

@@ -57,7 +57,7 @@ export async function kernelView() {
         kernel.roofline?.achieved?.roof_share && [
           shareRange(kernel.roofline.achieved.roof_share),
           " ",
-          term("of roof"),
+          term("of peak"),
         ],
       ],
       [term("occupancy", "Occupancy"), percent(kernel.occupancy?.theoretical), kernel.occupancy && "theoretical"],

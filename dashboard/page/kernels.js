@@ -48,7 +48,7 @@ function sampledColumns({ totals, stall_words, kernels }) {
   /** @type {import("./table.js").Column<KernelRow>[]} */
   const columns = [
     {
-      title: "waits on",
+      title: "stall reason",
       order: (row) => row.dominant_stall?.words,
       cell: ({ stalls, dominant_stall: stall }) =>
         stalls && stall
@@ -62,7 +62,7 @@ function sampledColumns({ totals, stall_words, kernels }) {
     },
     { title: "bound", order: (row) => row.roofline?.bound, cell: (row) => estimate(row.roofline?.bound ?? UNKNOWN) },
     {
-      title: "hot line",
+      title: "hottest line",
       cell: ({ name, hot_line: hot }) =>
         hot
           ? placeText(
@@ -76,7 +76,7 @@ function sampledColumns({ totals, stall_words, kernels }) {
           : UNKNOWN,
     },
   ];
-  return kernels.some((kernel) => kernel.hot_line) ? columns : columns.filter(({ title }) => title !== "hot line");
+  return kernels.some((kernel) => kernel.hot_line) ? columns : columns.filter(({ title }) => title !== "hottest line");
 }
 
 /** @param {KernelRow} kernel */

@@ -158,7 +158,10 @@ function findings({ findings: all, findings_explain: explained, kernels }) {
       : empty(
           kernels.length ? "There are no findings. The command pping thresholds lists what is checked" : NO_KERNELS,
         ),
-    explained && note(`The findings explain up to ~${percent(explained.share)} of ${words(explained.of)}.`),
+    explained &&
+      note(
+        `The findings explain up to ~${percent(explained.share)} of ${words(explained.of)}. Unexplained idle time is not counted.`,
+      ),
   );
 }
 

@@ -344,7 +344,7 @@ function stepsOf(steps, request) {
         figure("idle", (step) => step.idle_ns, duration),
         figure("requests", (step) => step.batch_requests, count),
         figure("tokens", (step) => step.batch_prefill_tokens + step.batch_decode_tokens, count),
-        figure("its own", (step) => step.prefill_tokens + step.decode_tokens, count),
+        figure("its tokens", (step) => step.prefill_tokens + step.decode_tokens, count),
         figure(
           "GPU time",
           (step) => step.gpu_ns,

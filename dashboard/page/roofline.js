@@ -219,7 +219,7 @@ export async function rooflineView() {
               cell: (row) => estimate(flopRate(row.roofline?.achieved?.flops_per_second?.value)),
             },
             {
-              title: "of roof",
+              title: "of peak",
               figure: true,
               order: (row) => row.roofline?.achieved?.roof_share?.value,
               cell: (row) => shareRange(row.roofline?.achieved?.roof_share),

@@ -16,7 +16,7 @@ export const MISSING = {
   unreadable: ["damaged data", "This part of the capture is damaged and cannot be read."],
   expired: [
     "events expired",
-    "Only summaries are kept of this time. --retain and --max-size keep single events longer.",
+    "Only summaries are kept of this time. --retain and --max-size keep individual events longer.",
   ],
   not_read_yet: ["still loading", "The server has not read this part yet."],
   outside_capture_ranges: ["outside the capture ranges", "Only the capture ranges were recorded."],

@@ -409,7 +409,7 @@ class Timeline {
       ? [...new Set(first.missing.map(({ cause }) => missingWords(cause)[1]))].join(" ")
       : first?.events.length
         ? "Nothing ran in this time"
-        : "There are no single events to draw. They need tracing, and expire from a long capture";
+        : "There are no individual events to draw. They need tracing, and expire from a long capture";
     const remarks = [
       painter.isFaded &&
         (first?.selected_span ? "What the selectors leave out is faded." : "The selectors match no work here."),

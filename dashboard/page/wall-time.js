@@ -12,7 +12,8 @@ const MOST_ROWS = 6;
 /** @type {Record<string, import("./terms.js").Term>} */
 const CAUSES = {
   synchronization: "after a synchronization",
-  stream_wait: "wait on another stream",
+  host_late: "waiting for the host",
+  stream_wait: "waiting for another stream",
   graph_nodes: "between graph nodes",
   between_steps: "waiting for requests",
   other_process: "another process",
@@ -87,7 +88,9 @@ export function wallTimePanel({ timeline }) {
     return panel(
       title,
       { id: "wall-time" },
-      empty("This needs timed single events, and the selection has none: tracing was off, or they have expired"),
+      empty(
+        "This needs individual events with times, and the selection has none: tracing was off, or they have expired",
+      ),
     );
   }
   const { wall_ns, phases, longest_gaps, coverage } = timeline;

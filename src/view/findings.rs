@@ -81,7 +81,9 @@ pub fn explained(sheet: &mut Sheet, report: &Report) {
     if let Some(explained) = report.findings_explain {
         let (share, base) = (percent(Some(explained.share)), explained.of.words());
         sheet.blank();
-        sheet.paragraph("", &format!("The findings explain up to {share} of {base} (estimated)."));
+        let names_idle_time = report.findings.iter().any(|finding| finding.id == "gpu_idle");
+        let left_out = if names_idle_time { " That leaves out the unexplained idle time." } else { "" };
+        sheet.paragraph("", &format!("The findings explain up to {share} of {base} (estimated).{left_out}"));
     }
 }
 

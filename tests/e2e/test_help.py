@@ -7,7 +7,7 @@ import pytest
 from completing import IN_EVERY_SHELL, typing_into
 
 # Without what the shell does around a call.
-CALL = re.compile(r"(?<![\w/-])pping(-vllm)? ([^|&>)\n]*)")
+CALL = re.compile(r"(?<![\w/-])pping(-vllm)? ((?:\"[^\"]*\"|[^|&>)\n])*)")
 # With these, in an empty folder, each command gives up right after its arguments are parsed.
 OBSTACLES = {
     "PATH": "",

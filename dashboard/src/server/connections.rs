@@ -20,7 +20,7 @@ use super::peer::Peer;
 const MAX_CONNECTIONS: usize = 128;
 const MAX_UNREAD_BYTES: usize = 256 << 20;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const HEAD_PATIENCE: Duration = Duration::from_secs(5);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const LIFETIME: Duration = Duration::from_secs(300);
 
 /// Each carries one request, so that none is idle.
@@ -84,7 +84,7 @@ async fn serve(stream: TcpStream, router: Router, progress: Arc<Progress>) {
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
         .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service);

@@ -19,7 +19,7 @@ use super::peer::{Asker, Peer};
 use crate::Api;
 
 const MAX_ADDRESS_BYTES: usize = 16 << 10;
-const TURN_PATIENCE: Duration = Duration::from_secs(60);
+const TURN_TIMEOUT: Duration = Duration::from_secs(60);
 /// Of each kind of work.
 const TURNS: usize = 2;
 const BUG: &str = "a bug in pping; its standard error says where";
@@ -180,7 +180,7 @@ async fn scrape(State(served): State<Arc<Served>>, headers: HeaderMap) -> Respon
 
 /// On another thread. The turn lasts as long as the work, even if the client has gone.
 async fn in_turn(turns: Arc<Semaphore>, work: impl FnOnce() -> Response + Send + 'static) -> Response {
-    let Ok(Ok(turn)) = tokio::time::timeout(TURN_PATIENCE, turns.acquire_owned()).await else {
+    let Ok(Ok(turn)) = tokio::time::timeout(TURN_TIMEOUT, turns.acquire_owned()).await else {
         return error(StatusCode::SERVICE_UNAVAILABLE, "the server is busy with other requests. Ask again");
     };
     let worked = tokio::task::spawn_blocking(move || {

@@ -33,7 +33,7 @@ use crate::parameters::Subject;
 use crate::{ApiError, lock};
 
 /// For so long a request reads what the index lacks, before it answers with what there is.
-const PATIENCE: Duration = Duration::from_millis(40);
+const TIMEOUT: Duration = Duration::from_millis(40);
 /// The most that a request reads again of each input, which is three of the largest batches.
 const MAX_REREAD_BYTES: u64 = 24 << 20;
 
@@ -77,7 +77,7 @@ impl Timeline {
         let began = Instant::now();
         let (inputs, filters, asked) = self.follow(&request.subject)?;
         let is_needed = |(input, _): Place, entry: &Entry| {
-            inputs.contains(&input) && (request.wait || entry.part.span().overlaps(asked) && began.elapsed() < PATIENCE)
+            inputs.contains(&input) && (request.wait || entry.part.span().overlaps(asked) && began.elapsed() < TIMEOUT)
         };
         while self.index_next(is_needed) {}
         self.build_the_rest();

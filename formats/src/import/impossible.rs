@@ -29,14 +29,23 @@ struct Cluster {
 impl Builder {
     /// Returns how many it dropped. A file may hold several recordings, but each has both calls and their work.
     pub fn drop_impossible_times(&mut self) -> u64 {
-        let mut days = BTreeMap::<u64, (u64, u64)>::new();
+        // Nearly all events are of the same day as the one before, so runs of them are counted first.
+        let (mut days, mut run) = (BTreeMap::<u64, [u64; 2]>::new(), (0, [0; 2]));
+        let mut end_run = |(day, counts): (u64, [u64; 2])| {
+            if counts != [0; 2] {
+                days.entry(day).or_default().iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+            }
+        };
         self.retain(|span, is_on_gpu| {
-            let (on_gpu, on_host) = days.entry(span.from / DAY_NS).or_default();
-            *(if is_on_gpu { on_gpu } else { on_host }) += 1;
+            if span.from / DAY_NS != run.0 {
+                end_run(std::mem::replace(&mut run, (span.from / DAY_NS, [0; 2])));
+            }
+            run.1[usize::from(is_on_gpu)] += 1;
             true
         });
+        end_run(run);
         let mut clusters = Vec::<Cluster>::new();
-        for (day, (on_gpu, on_host)) in days {
+        for (day, [on_host, on_gpu]) in days {
             let earlier = clusters.pop_if(|last| last.last_day + 1 == day);
             let own = earlier.unwrap_or(Cluster { first_day: day, ..Cluster::default() });
             clusters.push(Cluster {
@@ -60,18 +69,10 @@ impl Builder {
 
     /// Takes the times from the few operations that are far from all else, or far before their launch. They still count.
     pub fn untime_strays(&mut self, file_name: &str) {
-        let Batch { kernels, transfers, graph_runs, calls, ranges, .. } = &mut self.events;
-        let kernels = (kernels.iter_mut()).map(|row| {
-            (self.keys[row.key as usize].process, row.correlation, [&mut row.time, &mut row.start, &mut row.duration])
-        });
-        let transfers = (transfers.iter_mut())
-            .map(|row| (row.key.process, row.correlation, [&mut row.time, &mut row.start, &mut row.duration]));
-        let graph_runs = (graph_runs.iter_mut())
-            .map(|row| (row.process, row.correlation, [&mut row.time, &mut row.start, &mut row.duration]));
-        let work: Vec<_> = kernels.chain(transfers).chain(graph_runs).filter(|(.., times)| *times[1] != 0).collect();
-        let is_few = |count: usize| count * 4 <= work.len() && (count as u64) < MANY_EVENTS;
-
-        let names_processes = work.iter().any(|(process, ..)| *process != ProcessId::NONE);
+        let Batch { calls, ranges, .. } = &self.events;
+        let names_processes = self.keys.iter().any(|key| key.process != ProcessId::NONE)
+            || self.events.transfers.iter().any(|row| row.key.process != ProcessId::NONE)
+            || self.events.graph_runs.iter().any(|row| row.process != ProcessId::NONE);
         let owner = |process| if names_processes { process } else { ProcessId::NONE };
         let launches = calls.iter().filter(|call| call.correlation != 0);
         let mut launches: Vec<_> = launches.map(|call| ((owner(call.process), call.correlation), call.time)).collect();
@@ -82,38 +83,55 @@ impl Builder {
             (first.0 == (process, correlation)).then_some(first.1)
         };
         let lead = |launch: Option<u64>, start: u64| launch.map_or(0, |launch| launch.saturating_sub(start));
-        let early = work.iter().filter(|(process, id, times)| lead(launch(*process, *id), *times[1]) > EARLY_NS / 10);
-        let early = early.count();
-
         let on_host = calls.iter().map(|row| (row.time, row.duration));
         let on_host = on_host.chain(ranges.iter().map(|row| (row.time, row.duration)));
-        let host = on_host
-            .map(|(from, duration)| Span { from, to: from + duration })
-            .reduce(|a, b| Span { from: a.from.min(b.from), to: a.to.max(b.to) });
-        let mut runs: Vec<_> =
-            work.iter().map(|(.., [_, start, duration])| Span { from: **start, to: **start + **duration }).collect();
+        let host = Span::around(on_host.map(|(from, duration)| Span { from, to: from + duration }));
+
+        let (mut all, mut early, mut beyond_host) = (0, 0, Vec::new());
+        self.for_each_timed_operation(|process, correlation, [_, start, duration]| {
+            let run = Span { from: *start, to: *start + *duration };
+            all += 1;
+            early += usize::from(lead(launch(process, correlation), run.from) > EARLY_NS / 10);
+            if !host.is_some_and(|host| host.contains(run.from) && run.to <= host.to) {
+                beyond_host.push(run);
+            }
+        });
         let far = if launches.is_empty() { FAR_WITHOUT_LAUNCHES_NS } else { FAR_NS };
-        let Some(recording) = extent(host, &mut runs, far) else { return };
-        let outside = runs.iter().filter(|run| !recording.contains(run.from)).count();
+        let Some(recording) = extent(host, &mut beyond_host, far) else { return };
+        let outside = beyond_host.iter().filter(|run| !recording.contains(run.from)).count();
         if early + outside == 0 {
             return;
         }
-        let (are_few_early, are_few_outside) = (is_few(early), is_few(outside));
 
+        let is_few = |count: usize| count * 4 <= all && (count as u64) < MANY_EVENTS;
         let mut strays = 0;
-        for (process, correlation, [time, start, duration]) in work {
+        self.for_each_timed_operation(|process, correlation, [time, start, duration]| {
             let launch = launch(process, correlation);
-            if are_few_outside && !recording.contains(*start) || are_few_early && lead(launch, *start) > EARLY_NS {
+            if is_few(outside) && !recording.contains(*start) || is_few(early) && lead(launch, *start) > EARLY_NS {
                 (*time, *start, *duration) = (launch.unwrap_or((*time).clamp(recording.from, recording.to)), 0, 0);
                 strays += 1;
             }
-        }
+        });
         if strays > 0 {
             self.note(format!(
                 "{strays} kernels and copies of {file_name} are far from all other events or far before their launch, \
                  so they are counted without a time"
             ));
         }
+    }
+
+    /// Gives each one's process and correlation id, and its time, start and duration.
+    fn for_each_timed_operation(&mut self, mut visit: impl FnMut(ProcessId, u64, [&mut u64; 3])) {
+        let Batch { kernels, transfers, graph_runs, .. } = &mut self.events;
+        let kernels = (kernels.iter_mut()).map(|row| {
+            (self.keys[row.key as usize].process, row.correlation, [&mut row.time, &mut row.start, &mut row.duration])
+        });
+        let transfers = (transfers.iter_mut())
+            .map(|row| (row.key.process, row.correlation, [&mut row.time, &mut row.start, &mut row.duration]));
+        let graph_runs = (graph_runs.iter_mut())
+            .map(|row| (row.process, row.correlation, [&mut row.time, &mut row.start, &mut row.duration]));
+        let timed = kernels.chain(transfers).chain(graph_runs).filter(|(.., times)| *times[1] != 0);
+        timed.for_each(|(process, correlation, times)| visit(process, correlation, times));
     }
 
     /// Asks about each event's time, and says whether the event is GPU work. Returns how many it dropped.

@@ -246,16 +246,19 @@ fn attribute_work(
     stacks: &[StackId],
     graph_launches: &HashSet<TextId>,
 ) {
-    let (mut used, mut replays) = (HashSet::default(), HashMap::default());
+    let (mut used, mut replays, mut previous) = (HashSet::default(), HashMap::default(), None);
     let mut attribute = |process, device, correlation, time: &mut u64, step: &mut u32| {
         let LaunchOrigin { process, call, range, time: launched, time_for_steps } =
             origins.of(process, correlation, *time);
+        // The kernels of a graph follow each other, and share all but their names.
+        let is_new = previous.replace((process, device, call)) != Some((process, device, call));
         let call = call.map(|index| &origins.calls[index]);
         let (number, scope) = steps.at(process, time_for_steps);
         let scope = Scope { range, ..scope };
         (*time, *step) = (launched, number);
-        used.insert((process, device));
-        if let Some(&Call { thread, stack, time, .. }) = call.filter(|call| graph_launches.contains(&call.name)) {
+        used.extend(is_new.then_some((process, device)));
+        let replay = call.filter(|call| is_new && graph_launches.contains(&call.name));
+        if let Some(&Call { thread, stack, time, .. }) = replay {
             replays.entry((time, process, correlation)).or_insert_with(|| {
                 let key = ReplayKey { process, device, graph: GraphId::NONE, stack, scope };
                 Replay { key, time, thread, correlation, step: number }

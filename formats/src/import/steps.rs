@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use analyze::SearchHint;
 use capture::*;
-use foldhash::HashMap;
 
 use super::annotations::{Marker, StepMark};
 use super::pauses::Requests;
@@ -16,8 +15,8 @@ const REST_NS: u64 = 50_000_000;
 pub struct Steps {
     /// By process, in order of time.
     marks: BTreeMap<ProcessId, Vec<StepMark>>,
-    /// By process and the place of a mark: for each of its launches, the time from that to the end of its work.
-    work: HashMap<(ProcessId, usize), Vec<Span>>,
+    /// By process, and for each of its marks: for each launch, the time from that to the end of its work.
+    work: BTreeMap<ProcessId, Vec<Vec<Span>>>,
     last_mark: SearchHint,
 }
 
@@ -39,16 +38,17 @@ impl Steps {
                 is_nested && inner.marker != Marker::Stated
             });
         }
-        Self { marks: by_process, work: HashMap::default(), last_mark: SearchHint::default() }
+        let work = by_process.iter().map(|(&process, marks)| (process, vec![Vec::new(); marks.len()])).collect();
+        Self { marks: by_process, work, last_mark: SearchHint::default() }
     }
 
     /// Tells the steps of an operation that was launched at `time`, and when it ended if that is known.
     pub fn add_operation(&mut self, process: ProcessId, time: u64, ended: Option<u64>) {
-        let Some(marks) = self.marks.get_mut(&process) else { return };
+        let Some((marks, work)) = self.marks.get_mut(&process).zip(self.work.get_mut(&process)) else { return };
         let begun = self.last_mark.partition_point(marks, |mark| mark.step.time <= time);
         if let Some(mark) = marks[..begun].last_mut().filter(|mark| mark.marker != Marker::Stated) {
             mark.step.launches += 1;
-            let (work, to) = (self.work.entry((process, begun - 1)).or_default(), ended.unwrap_or(u64::MAX).max(time));
+            let (work, to) = (&mut work[begun - 1], ended.unwrap_or(u64::MAX).max(time));
             match work.last_mut().filter(|last| last.from == time) {
                 Some(same_graph) => same_graph.to = same_graph.to.max(to),
                 None => work.push(Span { from: time, to }),
@@ -71,11 +71,10 @@ impl Steps {
     /// number of pauses that are in no step although requests may have waited in them.
     pub fn settle(&mut self, is_host_busy: impl Fn(&Step, Span) -> bool) -> usize {
         let mut in_doubt = 0;
-        for (&process, marks) in &mut self.marks {
+        for (marks, work) in self.marks.values_mut().zip(std::mem::take(&mut self.work).into_values()) {
             let prefills = marks.iter().any(|mark| matches!(mark.step.phase, Phase::PREFILL | Phase::MIXED));
             let usual = usual_period(marks);
-            for place in 0..marks.len() {
-                let mut work = self.work.remove(&(process, place)).unwrap_or_default();
+            for (place, mut work) in work.into_iter().enumerate() {
                 work.sort_unstable_by_key(|span| span.from);
                 let annotated = marks[place].step;
                 let end_before = |time: u64| {

@@ -37,7 +37,9 @@ def _install() -> None:
     _Worker(annotator).hook(wrapper_class)
     # Every executor calls this in each worker, which then often ends without its exit handlers.
     if hasattr(wrapper_class, "shutdown"):
-        Feature("vLLM", "the final read of PC samples is").before(wrapper_class, "shutdown", lambda *_, **__: library.flush())
+        Feature("vLLM", "the final read of PC samples is").before(
+            wrapper_class, "shutdown", lambda *_, **__: library.flush()
+        )
     _Scheduler(annotator).hook()
     _Pauses(annotator).hook()
     _modules.sizes.is_left_to_engine = True

@@ -37,8 +37,16 @@ def test_a_gap_tells_its_length_and_cause_and_a_link_marks_it(pping, reader, pub
     canvas, chosen = page.locator("canvas"), page.locator(".chosen")
     box = canvas.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 75)
-    expect(page.get_by_role("tooltip")).to_contain_text(re.compile("Gap of 305 µs.*ause: host late", re.DOTALL))
-    for key, text in ("ArrowDown", "stream 7"), ("n", "first"), ("n", "host late"), ("n", "second"), ("b", "305 µs"):
+    expect(page.get_by_role("tooltip")).to_contain_text(
+        re.compile("Gap of 305 µs.*ause: waiting for the host", re.DOTALL)
+    )
+    for key, text in (
+        ("ArrowDown", "stream 7"),
+        ("n", "first"),
+        ("n", "waiting for the host"),
+        ("n", "second"),
+        ("b", "305 µs"),
+    ):
         canvas.press(key)
         expect(chosen).to_contain_text(text)
     canvas.press("Enter")
