@@ -1,11 +1,10 @@
 """Steps, annotations, roles and ranks, from the library's C entry points to the report."""
 
 import signal
-import sys
 import textwrap
 
 import pytest
-from harness import NS_PER_LAUNCH, assert_exact, cubin, notes, wait_until
+from harness import ENGINE_PYTHON, NS_PER_LAUNCH, assert_exact, cubin, notes, wait_until
 
 
 def without_cuda(pping, body):
@@ -13,7 +12,7 @@ def without_cuda(pping, body):
     prelude = "import os, signal, sys, time\nimport gpu, marks\n"
     prelude += f"def work():\n    gpu.start({str(cubin())!r}).function('saxpy')(2)\n"
     (pping.folder / "plain.py").write_text(prelude + textwrap.dedent(body))
-    return [sys.executable, pping.folder / "plain.py"]
+    return [ENGINE_PYTHON, pping.folder / "plain.py"]
 
 
 def by_phase(report):

@@ -2,9 +2,8 @@
 
 import shlex
 import subprocess
-import sys
 
-from harness import NS_PER_LAUNCH, PROGRAMS, assert_exact, cubin, notes, tool
+from harness import ENGINE_PYTHON, NS_PER_LAUNCH, PROGRAMS, assert_exact, cubin, notes, tool
 from stats_tables import stats_rows
 
 
@@ -23,7 +22,7 @@ def c_engine(pping):
         saxpy = gpu.start({str(cubin())!r}).function("saxpy")
         annotated.with_cuda(ctypes.CFUNCTYPE(None, ctypes.c_int)(saxpy))
     """
-    return [sys.executable, "-c", script]
+    return [ENGINE_PYTHON, "-c", script]
 
 
 def test_every_kind_of_range_through_the_c_headers(pping):

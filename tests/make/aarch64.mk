@@ -22,7 +22,6 @@ ARM_E2E := $(addprefix tests/e2e/test_, \
     recording.py::test_each_mode_counts_every_launch \
     recording.py::test_copies_and_memsets_are_traced \
     recording.py::test_several_processes_gpus_and_threads_feed_one_collector \
-    entry_points.py::test_children_forked_before_cuda_start_afresh \
     nvtx.py::test_every_kind_of_range_through_the_c_headers \
     doctor.py::test_the_stand_in_is_healthy_and_says_that_it_is_simulated)
 
@@ -49,10 +48,14 @@ test-aarch64-e2e: aarch64-wheel debug-build
 	$(ARM_PYTEST) -n 2 $(ARM_E2E)
 
 # Programs are told that pages have 64 KiB, and get mappings aligned to that. qemu dropped this option in release 9, and
-# it fails with conda-forge's C library. So both come from Debian 12, on which this target must run.
+# it fails with conda-forge's C library. So both come from Debian 12, on which this target must run. With this option
+# qemu's SVE loads fault in the last page of the dynamic loader, so SVE is off. The test of forks is here because qemu 10
+# aborts when a forked child starts a thread.
+WITH_64K_PAGES := QEMU=$(abspath $(ARM)/debian/usr/bin/qemu-aarch64-static) QEMU_PAGESIZE=65536 SVE=sve=off,sme=off \
+    SYSROOT=$(abspath $(ARM)/debian/usr/aarch64-linux-gnu)
 test-aarch64-64k: aarch64-wheel debug-build $(ARM)/debian/installed
-	QEMU=$(abspath $(ARM)/debian/usr/bin/qemu-aarch64-static) SYSROOT=$(abspath $(ARM)/debian/usr/aarch64-linux-gnu) \
-	    QEMU_PAGESIZE=65536 $(ARM_PYTEST) -n 2 tests/tools/aarch64 -k 'not demo and not wheel'
+	$(WITH_64K_PAGES) $(ARM_PYTEST) -n 2 tests/tools/aarch64 -k 'not demo and not wheel'
+	$(WITH_64K_PAGES) $(ARM_PYTEST) tests/e2e/test_entry_points.py::test_children_forked_before_cuda_start_afresh
 
 # The debug build of the wheel, installed with NVIDIA's nvdisasm for Arm.
 aarch64-wheel: $(ARM)/installed .tools/wheel/installed

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <pthread.h>
 #include <stdint.h>
 
 #include "c_engine.h"
@@ -24,7 +25,15 @@ __attribute__((noipa)) int descend(const struct gpu *gpu, int depth, uintptr_t s
     return 0;
 }
 
-int main(int argc, char **argv) {
-    struct gpu gpu = open_gpu(argv[1], 0);
+void *serve(void *cubin) {
+    struct gpu gpu = open_gpu(cubin, 0);
     CHECK(descend(&gpu, 20, 0));
+    return NULL;
+}
+
+// With 64 KiB pages qemu leaves the main thread's stack out of /proc/self/maps, so glibc cannot give its bounds.
+int main(int argc, char **argv) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, serve, argv[1]));
+    CHECK(pthread_join(thread, NULL));
 }

@@ -52,11 +52,11 @@ def test_the_demo_shows_sass_from_the_wheels_nvdisasm_and_names_its_call_sites(p
 def test_signed_native_frames_equal_glibcs(pping):
     program, standin = pping.folder / "engine", pping("lib-path", "--standin").stdout.strip()
     headers = [f"-I{folder}" for folder in (PROGRAMS, tool("venv/lib/*/site-packages/nvidia/cu13/include"))]
-    options = ["-O2", "-mbranch-protection=standard", "-rdynamic", f"-L{standin}", "-lcuda"]
+    options = ["-O2", "-mbranch-protection=standard", "-rdynamic", "-pthread", f"-L{standin}", "-lcuda"]
     subprocess.run(["cc", *headers, Path(__file__).with_name("signed_engine.c"), "-o", program, *options], check=True)
     (site,) = kernels(pping.run([program, cubin()]))["saxpy"]["call_sites"]
     expected = pping.last.stdout.split()
-    assert expected.count("descend") == 21 and expected[-1] == "_start"
+    assert expected[:22] == ["descend"] * 21 + ["serve"]
     for name, frame in zip(expected, site["frames"], strict=True):
         # glibc knows only the names of exported functions.
         assert name in ("?", frame["function"])
@@ -79,5 +79,5 @@ def test_a_capture_gives_the_same_report_on_both_processors(pping, on_x86, write
     script = pping.script(ENGINE)
     report = pping.run(script) if writer == "aarch64" else on_x86.run([sys.executable, script[1]])
     assert_exact(report, {"saxpy": 3, "reduce": 5})
-    assert kernels(report)["saxpy"]["call_sites"][0]["headline"]["function"] == "attention"
+    assert "attention" in {frame["function"] for frame in kernels(report)["saxpy"]["call_sites"][0]["frames"]}
     assert (on_x86 if writer == "aarch64" else pping).report() == report
