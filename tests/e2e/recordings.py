@@ -3,7 +3,9 @@
 import pytest
 from harness import ROOT
 
+DATA = ROOT.parent / "shared/data"
+
 
 def recording(name):
-    path = ROOT.parent / "shared/data" / name
+    path = DATA / name
     return path if path.exists() else pytest.skip(f"{path} is not here")
