@@ -92,7 +92,8 @@ bench: build fixtures .tools/pythons/3.12
 	cargo bench --locked --quiet -p callstack --bench capture
 	cargo bench --locked --quiet -p symbolize --bench lines
 
-# KERNELS is a folder of kernel statistics with Nsight Compute's figures; docs/roofline.md has the format.
+# KERNELS is a folder of kernel statistics with Nsight Compute's figures; analyze/roofline/examples/accuracy/case.rs
+# has the format.
 accuracy:
 	cargo run --locked --quiet -p roofline --example accuracy -- $(or $(KERNELS),$(error give the folder: make accuracy KERNELS=DIR))
 

@@ -1,5 +1,5 @@
 # vLLM with the collector as a sidecar, scraped through the Prometheus Operator. Needs Kubernetes 1.29.
-# docs/engines.md explains the sidecar, and docs/fleet.md the metrics.
+# docs/reference/engines.md explains the sidecar, and docs/reference/metrics.md the metrics.
 #
 #   kubectl create secret generic pping --from-literal=token="$(openssl rand -hex 32)"
 #   kubectl apply -f kubernetes.yaml

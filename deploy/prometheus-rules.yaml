@@ -1,4 +1,4 @@
-# Alerts on the metrics of pping's collectors. docs/fleet.md says how to load them.
+# Alerts on the metrics of pping's collectors. docs/reference/metrics.md says how to load them.
 # PpingCollectorDown expects a job whose name ends in "pping", as with the PodMonitor in kubernetes.yaml.
 groups:
   - name: pping-engines

@@ -1,4 +1,5 @@
-//! The event model, and the directory in which a capture keeps it. `docs/capture-format.md` describes the bytes.
+//! The event model, and the directory in which a capture keeps it.
+//! `docs/internals/capture-format.md` describes the bytes.
 //!
 //! Events come in numbered [`Batch`]es. Each run of batches is also kept as a [`Summary`], which reports merge instead
 //! of reading events, and which outlives them. [`Definitions`] give meaning to the ids in both.

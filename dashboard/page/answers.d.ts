@@ -1,4 +1,5 @@
-// What the API's routes add to the types of report.d.ts, as far as the page reads it. docs/api.md describes them.
+// What the API's routes add to the types of report.d.ts, as far as the page reads it.
+// docs/reference/api.md describes them.
 
 type Maybe<T> = T | null;
 type Counts = Record<string, number>;

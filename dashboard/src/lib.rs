@@ -1,4 +1,4 @@
-//! The HTTP API, and the page that reads it. `docs/api.md` describes the routes.
+//! The HTTP API, and the page that reads it. `docs/reference/api.md` describes the routes.
 //!
 //! [`Api`] answers in process and knows nothing of HTTP; [`Listener`] puts it on a port.
 //!

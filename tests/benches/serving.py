@@ -3,6 +3,14 @@
 Usage: serving.py PATH_OF_PPING [SECONDS]. The 250 seconds that it takes by default make 100 million kernels.
 The dashboard, the metrics and pping-lang's file are on, as under `pping-vllm`, and every node of a graph is timed.
 Needs what `make test` puts in .tools. serving_engine.c describes the load.
+
+Where the collector's CPU time goes: a quarter joins records, and over half digests and stores batches. No function
+takes more than 8%. Much of the work is done for each key, which is a kernel at one call site, in one shape and one kind
+of step. This load has a new key for every three events of a batch. Ids that outlive a batch would save under 5%, and
+would need more memory.
+
+Where its memory goes, after 42 seconds: 65 MB are summaries, 40 MB the digest, and up to 45 MB batches and waiting
+launches. Making `report.json` adds about 75 MB for a moment.
 """
 
 import json

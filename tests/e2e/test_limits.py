@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md, from inside and from beyond, with little memory and CPU time to spare."""
+"""Each limit of docs/reference/limits.md, from inside and from beyond, with little memory and CPU time to spare."""
 
 import functools
 import json

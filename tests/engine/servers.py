@@ -1,4 +1,10 @@
-"""Starts a real engine under the profiler, sends it requests, stops it, and keeps what it leaves."""
+"""Starts a real engine under the profiler, sends it requests, stops it, and keeps what it leaves.
+
+The engines run on their default settings, with these differences from a GPU. A test plugin gives every request the same
+token. `nvidia-smi` is a script. vLLM finds no nvcc, so it uses neither FlashInfer nor DeepGEMM, and PyTorch's symmetric
+memory is not available. SGLang gets `FLASHINFER_USE_CUDA_NORM=1`, because its default norm is written in the CuTe DSL.
+SGLang 1.0.1 is not run, because the kernel packages that it pins could not be installed from PyPI.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-# The stand-in CUDA runtime, and real engines on it. docs/stand-in.md explains both.
+# The stand-in CUDA runtime, and real engines on it. docs/internals/stand-in.md explains both.
 
 # Cargo's profile for the runtime and for the wheel that the engines get. `dev` builds sooner.
 ENGINE_PROFILE ?= release

@@ -1,4 +1,6 @@
-# Coverage-guided fuzzing of every parser; docs/limits.md lists the targets. It needs a C++ compiler.
+# Coverage-guided fuzzing of every parser. It needs a C++ compiler.
+# A panic, 20 seconds on one input, or 2 GB of memory is a finding. It is saved in target/fuzz/findings, and
+# `TARGET=NAME target/fuzz/debug/fuzzer FILE` runs it again. tests/fuzz/src/lib.rs lists the targets.
 
 .PHONY: fuzz lint-fuzz
 

@@ -1,7 +1,7 @@
 //! Requests as a capture knows them: their milestones, their steps, their GPU time, and why they were slow.
 //!
 //! [`EngineEvents`] reads a stream of events, and [`Engines`] explains them. All times are whole nanoseconds.
-//! `docs/requests.md` has the rules.
+//! `docs/reference/requests.md` has the rules.
 
 #![forbid(unsafe_code)]
 

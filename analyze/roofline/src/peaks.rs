@@ -1,4 +1,8 @@
 //! A device's roofs, from its attributes and its architecture's rates.
+//!
+//! DRAM bandwidth is 2 x memory clock x bus width. An arithmetic peak is SMs x clock x the architecture's rate, so a
+//! new card of a known architecture needs no change here. The name is read only where no attribute shows that a product
+//! is slower than its chip.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Divides the mean step into parts that add up to its wall time. `docs/budget.md` gives the method.
+//! Divides the mean step into parts that add up to its wall time. `docs/reference/steps.md` gives the method.
 //!
 //! The steps' own measurements say how long the GPU computed, communicated, copied and idled. The kernels' times only
 //! divide the first two, so a budget adds up whatever is missing from it.

@@ -1,4 +1,4 @@
-//! What changed between two reports. `docs/diff.md` explains the method.
+//! What changed between two reports. `docs/reference/diff.md` explains the method.
 
 mod budget;
 mod cost;

@@ -1,4 +1,4 @@
-//! Telling a change from noise. `docs/diff.md` states the test.
+//! Telling a change from noise. `docs/reference/diff.md` states the test.
 
 use std::ops::AddAssign;
 

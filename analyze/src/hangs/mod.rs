@@ -1,4 +1,4 @@
-//! Engines that make no progress. `docs/hangs.md` has the rules.
+//! Engines that make no progress. `docs/reference/stalls.md` has the rules.
 //!
 //! A collector tells a [`Watch`] what its processes do, and [`Incidents`] turns that into the evidence that a capture
 //! keeps. A report works out from the evidence which process holds up the others.

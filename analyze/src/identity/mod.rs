@@ -1,5 +1,8 @@
 //! Whose work it is: which GPUs and processes of several inputs are the same, and which ranks run the same steps.
-//! `docs/import.md` gives the rules.
+//!
+//! Two files are of one process if host, pid, rank and GPU agree, and the files do not overlap in time. Two GPUs are
+//! the same if their UUIDs agree. Without UUIDs, the rank or the pid must agree too, because each rank may see its own
+//! GPU as ordinal 0.
 
 mod devices;
 mod replicas;

@@ -1,4 +1,20 @@
-//! The FLOPs and bytes of a model's modules in one step on one GPU, from their sizes. `docs/steps.md` has the formulas.
+//! The FLOPs and bytes of a model's modules in one step on one GPU, from their sizes.
+//!
+//! - A projection does 2 x weights x tokens FLOPs. It reads its weights once, and each token's inputs and outputs. The
+//!   output layer runs only for the sampled positions.
+//! - Routed experts do the same for the experts of this rank. If each token takes k of E experts evenly, a step reads
+//!   the share 1 - (1 - k/E)^tokens of them.
+//! - Attention does 2 x heads x (key size + value size) FLOPs for each query and each key that the query may see. It
+//!   reads those entries of the cache once. Latent attention prefills on whole heads, and decodes on the latent itself.
+//! - The indexer of sparse attention does 2 x heads x key size FLOPs for each such pair, and reads its own cache.
+//! - State-space layers and linear attention do 4 FLOPs for each value of the state and each token. They read and write
+//!   each request's state.
+//! - Norms, activations and rotary embeddings do one FLOP for each value that they write.
+//! - Any other module only reads its weights once.
+//!
+//! The bytes of weights include their scales and zero points. The peak is that of the type in which the kernel
+//! multiplies, so Marlin with FP8 weights has the peak of BF16. Data-parallel replicas that share experts are assumed
+//! to bring equally many tokens, which overstates the experts' work if some replicas are idle.
 
 mod whole_sizes;
 

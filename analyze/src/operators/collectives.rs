@@ -1,4 +1,9 @@
-//! Collectives: their kind, their message and their ranks. `docs/timeline.md` says where each of those comes from.
+//! Collectives: their kind, their message and their ranks.
+//!
+//! The size comes from the arguments that torch.profiler records for NCCL, or else from the shapes of the operator. For
+//! a 16-bit all-reduce in an engine's step, it is otherwise estimated as tokens x hidden size. The number of ranks
+//! comes from the recorded group, the kernel's template, or the tensor-parallel size. NCCL's kernels are named
+//! `RING_LL` whatever they run, so their algorithm is estimated from the block size.
 
 mod kernels;
 mod links;

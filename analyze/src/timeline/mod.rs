@@ -1,4 +1,4 @@
-//! Where the wall time went, from single events. `docs/timeline.md` gives the definitions.
+//! Where the wall time went, from single events. `docs/reference/timeline.md` gives the definitions.
 
 mod blind;
 mod causes;

@@ -1,4 +1,10 @@
-//! Estimates the times of the kernels in graph replays that were timed as wholes. `docs/graphs.md` gives the method.
+//! Estimates the times of the kernels in graph replays that were timed as wholes.
+//!
+//! While nodes are timed, each kernel's mean time is learned by its place in the graph, its shape and the step's
+//! tokens. The part of a replay that is not kernel time is learned too. Later, `fit` divides each replay's measured
+//! duration, and `corrections` adjusts the result with samples. A kernel that was only timed outside the graph gets
+//! that time, scaled to fit. One that was never timed gets its time from its samples, which is too low if it uses few
+//! SMs. `docs/internals/accuracy.md` has the measured error.
 
 mod corrections;
 mod fit;

@@ -91,7 +91,7 @@ pub struct Step {
     /// It was not seen to end, as when its process was killed, the recording stopped first or its end was lost. It is
     /// counted, but has no wall time.
     pub is_unfinished: bool,
-    /// The stretch that it is charged with: see `docs/steps.md`.
+    /// The stretch that it is charged with: see `docs/reference/steps.md`.
     pub from: u64,
     pub wall: u64,
     /// The wall time of the similar steps before it; zero while there have been too few.

@@ -1,4 +1,4 @@
-//! What programs say through `pping_annotate`: see `docs/annotations.md`.
+//! What programs say through `pping_annotate`: see `docs/reference/annotations.md`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,12 @@
-//! Which torch modules a launch works for, from the objects in its stack. `docs/modules.md` has the method.
+//! Which torch modules a launch works for, from the objects in its stack.
+//!
+//! No hook runs inside a module's call, so compile caches stay valid. In eager mode, the library compares the first two
+//! arguments of each Python call with the addresses of the described modules, and the innermost match is the launch's
+//! module. The second argument matters for calls like `quant_method.apply(layer, x)`.
+//!
+//! Under torch.compile, the stack has only a line of a file that inductor generated. The comment above that line names
+//! nodes of the traced graph, and the plugin has described each node's module and source lines. A fused kernel belongs
+//! to the module with the most ATen operations in it, and a matrix multiplication outweighs all that is fused with it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,4 +1,4 @@
-//! Metrics for the systems that watch many hosts: Prometheus and OpenTelemetry. `docs/fleet.md` lists them.
+//! Metrics for the systems that watch many hosts: Prometheus and OpenTelemetry. `docs/reference/metrics.md` lists them.
 //!
 //! One thread follows the capture's totals and keeps a snapshot. A scrape and a push only render the
 //! latest snapshot, so neither waits for the other, for the disk, or for the collector.

@@ -1,7 +1,7 @@
 //! Requests from router logs, scheduler dumps and captures, written as tables and as a trace.
 //!
 //! [`Analysis`] joins the files that [`Found`] lists with a capture's requests, and writes the tables. All times are
-//! whole nanoseconds. `docs/requests.md` has the rules.
+//! whole nanoseconds. `docs/reference/requests.md` has the rules.
 
 #![forbid(unsafe_code)]
 

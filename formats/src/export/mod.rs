@@ -1,4 +1,4 @@
-//! Formats that other tools read. `docs/export.md` describes each.
+//! Formats that other tools read. `docs/reference/export.md` describes each.
 
 pub mod chrome;
 mod draft;

@@ -1,4 +1,4 @@
-//! Other profilers' files, told apart by content. `docs/import.md` says what is read.
+//! Other profilers' files, told apart by content. `docs/reference/import.md` says what is read.
 
 mod annotations;
 mod arguments;

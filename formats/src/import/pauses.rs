@@ -1,4 +1,8 @@
 //! Whether the pause between two steps kept requests waiting, or the engine had none. Annotations name no requests.
+//!
+//! A pause belongs to the next step if that step decodes the same requests. It is a wait for requests if it is long and
+//! the next step has only new requests or is a prefill. Before any other decode step, it must also be far longer than a
+//! step, with little host work in it.
 
 use capture::*;
 use foldhash::HashMap;

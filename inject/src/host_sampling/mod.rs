@@ -1,7 +1,7 @@
 //! A thread that samples the program's threads: their Python stacks, and what they wait for.
 //!
 //! It uses no signal and stops nobody. It reads memory only through the kernel, so it cannot fault, and it never takes
-//! the GIL or the loader's lock. `docs/incidents.md` has the rules.
+//! the GIL or the loader's lock. `docs/reference/stalls.md` has the rules.
 
 mod cgroup;
 mod files;

@@ -3,6 +3,8 @@
 //! A PC that the decoder adds during a drain has no name yet, and CUPTI then probably crashes. The decoder counts its
 //! PCs in the configuration buffer, and sleeps for a fixed time between passes. So it is asleep for a while after that
 //! count has stopped growing, and harmless while the count does not grow at all.
+//!
+//! On a host so busy that the decoder waits over 12 ms for a core, it looks asleep although it is not.
 
 use std::time::{Duration, Instant};
 

@@ -2,6 +2,11 @@
 //!
 //! A change is made at the end of a graph's launch, on its thread. CUPTI is then not in the middle of that launch, and
 //! ranks that replay the same graphs change at the same replay.
+//!
+//! NVIDIA's header says that CUPTI does not go back from whole graphs to nodes. So if no node is timed within two
+//! seconds of such a change, whole graphs are timed again. If CUPTI keeps tracing nodes after the change to whole
+//! graphs, kernel tracing is turned off on the releases that leak memory. On older releases that could deadlock, so
+//! only a note is made.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -1,4 +1,4 @@
-"""The sizes of a model's loaded modules, as one rank holds them. `docs/steps.md` has the formulas that use them.
+"""The sizes of a model's loaded modules, as one rank holds them.
 
 A module's kind is told by its attributes, which vLLM, SGLang and PyTorch largely share. It does not import torch.
 """

@@ -1,4 +1,11 @@
 //! `pping selftest`: every experiment in turn, and an archive of the verdict with its evidence.
+//!
+//! The experiments run in order of importance: the known kernels, the hazards on which the defaults rest, the model,
+//! and then the rest. Those that may leave the sampler in a bad state come last. Each runs in child processes, so a
+//! crash or a hang is recorded and the next one starts.
+//!
+//! On the stand-in, a fault changes the matching answer or fails the matching check. Its kernels compute nothing, so
+//! `results_unchanged` cannot fail there.
 
 use std::process::{Child, Stdio};
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! The format of a rules file. `docs/kernel-names.md` describes it for users.
+//! The format of a rules file. `docs/reference/kernel-names.md` describes it for users.
 
 use std::collections::BTreeMap;
 

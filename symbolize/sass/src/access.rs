@@ -1,4 +1,9 @@
 //! The sectors and banks that a warp's memory requests touch.
+//!
+//! The first and the last whole warp of a block are examined, and the less wasteful one is reported. A global access
+//! costs the 32-byte sectors that it touches at the best alignment, so misalignment is never reported. A shared access
+//! costs the distinct words in its busiest bank. The costs of 8-byte and 16-byte shared accesses, of `LDSM`, and of the
+//! shared side of `LDGSTS` have not been compared with hardware counters.
 
 use crate::lanes::{ALL, Code, LaneValues, Mask, Value, ValueOrigin, WarpFacts, Warps, thread_count};
 use crate::memory::{MemoryAction, MemoryOpcode, Space};

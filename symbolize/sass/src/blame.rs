@@ -1,4 +1,8 @@
 //! Shares the samples of a wait among its causes.
+//!
+//! Several causes share a wait by how often their blocks run. That is an estimate, because a cache miss and a cache hit
+//! weigh the same. A wait that cannot be traced keeps its samples. Where a pipeline picks an `mbarrier` by stage, as
+//! cuBLAS does, the wait is traced to the test of the barrier and not to the copy.
 
 use crate::blocks::Node;
 use crate::scoreboard::{Scoreboard, Wait};

@@ -1,4 +1,9 @@
 //! The counters that instructions set and wait on, and the search from a wait back to what set its counter.
+//!
+//! An instruction holds one scoreboard until its result is written, and one until its sources are read. The search goes
+//! backwards along every path, through loops and calls, and collects the instructions that hold an awaited scoreboard.
+//! A path ends at an earlier wait on the same scoreboard. Operations that finish in order may share a scoreboard that
+//! only the last one holds, and then only that one is found.
 
 use foldhash::{HashMap, HashSet};
 

@@ -1,4 +1,47 @@
 //! The result codes of both interfaces, and the violations that go with some of them.
+//!
+//! Each misuse prints `stand-in violation:` with the number of its rule. What would hang or crash on real hardware is
+//! reported in the same way, and the program goes on. The result is what the call returns or does. Without one, the
+//! call works as usual.
+//!
+//! - Rule 7.6: Any CUPTI call after `subscriber_taken` has refused the client. A second subscriber in the process gets
+//!   39, the first one's name, and no line.
+//! - Rule 7.7: Old and `_v2` activity calls mixed. Result: 39.
+//! - Rule 7.8: Unknown subscriber; a domain or callback id that the release lacks. Result: 1.
+//! - Rule 7.9: A null pointer or context, a wrong `size`, or `pPriv` set. Result: 1.
+//! - Rule 7.10: Stall reasons asked for before `Enable`. Result: 0, with no reasons.
+//! - Rule 7.11: Draining or configuring without `Enable`; configuring while sampling. A needless `Disable` gets 7 and
+//!   no line. Result: 7.
+//! - Rule 7.12: A bad attribute value; an unknown attribute. Result: 7; 1, also as its status.
+//! - Rule 7.13: `Start` or `Stop` without start/stop control, or twice. Result: 7.
+//! - Rule 7.14: Sampling a second context on one GPU. Result: 7.
+//! - Rule 7.15: A sampling call on a destroyed context. Result: 3.
+//! - Rule 7.16: PC records of another release's stride, short stall arrays, or a missing or freed configuration buffer.
+//!   With `stall_indices_kept`: freed indices. Result: 1.
+//! - Rule 7.17: The configuration buffer passed to `GetData`.
+//! - Rule 7.18: Samples left undrained at module unload or context destruction, unless a fault hinders draining.
+//!   Result: lost, and counted as dropped.
+//! - Rule 7.19: Two `GetData` calls at once on a context. With `module_race`: one outside a resource callback, just
+//!   after another thread's module load or unload.
+//! - Rule 7.20: `Stop` in continuous mode without synchronizing first.
+//! - Rule 7.21: Freeing a shared kernel name; noticed at the next flush or drain.
+//! - Rule 7.22: A driver call inside `InitializeInjection` or a callback, other than synchronizing in an API callback;
+//!   synchronizing during a capture. Result: 800; 900, then 901.
+//! - Rule 7.23: A flush before registering buffer callbacks, or from a buffer, resource or state callback. Result: 7.
+//! - Rule 7.24: A null buffer callback; declining a request before 12.9; a misaligned buffer, or one that is still in
+//!   use; a promise of zeroed buffers when `foreign_tracer` strikes. Result: 1; records dropped.
+//! - Rule 7.25: An unknown activity kind; kind 3; a graph under serialized sampling. Result: 21; graphs untimed; no
+//!   samples.
+//! - Rule 7.26: Sampling together with kernel tracing before 12.8. Result: 14.
+//! - Rule 7.27: `cuptiFinalize`; a late or repeated timestamp callback; any CUPTI call in a forked child, or a flush or
+//!   sampling call after CUPTI's exit handler. Result: 27; as usual; 15.
+//! - Rule 9.5: NVML: two GPM samples no more than 100 ms apart. Result: 2.
+//! - Rule 11.1: With `decoder_race`: the decoder adds a PC while `GetData` runs.
+//! - Rule 11.5: With `disable_deadlocks`: `Disable` before the last kernel's simulated end, without synchronizing; or
+//!   outside a resource callback, without the context being current.
+//! - Rule 11.6: With `flush_ends_callbacks`: a forced flush while sampling is enabled. Result: callbacks and tracing
+//!   stop.
+//! - Rule 11.11: PM sampling: calls out of order, an unknown object, or the wrong image. Result: 1.
 
 use std::ffi::c_char;
 use std::fmt::Display;

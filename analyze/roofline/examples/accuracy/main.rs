@@ -1,6 +1,11 @@
 //! Scores the estimator on kernels recorded with Nsight Compute, beside a simple baseline.
 //!
 //! `cargo run -p roofline --example accuracy -- DIRECTORY`
+//!
+//! The estimator was designed on the 28 recordings of the manual, which come from eight sources. As a check, each
+//! source was left out in turn, and the estimator's two tuned constants were chosen on the others. The median errors
+//! stayed at 1.2% and 1.7%, and 19 of 21 verdicts were right. The verdict's rule for FP64 was drawn from Nsight
+//! Compute's sample `sobelDouble`, so that sample is no independent check of it.
 
 mod baseline;
 mod case;

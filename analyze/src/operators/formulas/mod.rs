@@ -1,6 +1,10 @@
-//! The FLOPs and bytes of one call of an operator, from its arguments. `docs/operators.md` lists the formulas.
+//! The FLOPs and bytes of one call of an operator, from its arguments.
 //!
 //! Operators change their arguments between releases, so each formula checks that the shapes fit it.
+//!
+//! A multiply-add is two FLOPs. Each input is read once and each output is written once, and weights count as they are
+//! packed. The work of experts is an estimate, because it assumes that tokens choose experts evenly. Attention has no
+//! work if its mask or its context lengths are unknown.
 
 mod attention;
 mod elementwise;

@@ -1,4 +1,9 @@
 //! The model's stalls, FLOPs and bytes, from our samples, against the counters that Nsight Compute reads.
+//!
+//! ncu replays each launch many times, so both tools get a model with one layer. ncu empties the caches before each
+//! launch, so short kernels wait longer for memory there. On Nsight Compute's six sample reports, the stall mixes of
+//! its own sampler and its own counters differ by 1% to 9%. Those reports have no counters of requested bytes or of the
+//! tensor cores, so these two have never been read from a real report.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;

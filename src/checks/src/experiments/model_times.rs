@@ -1,4 +1,7 @@
 //! The model's kernel times against torch.profiler's, which are from a run of their own.
+//!
+//! torch.profiler also takes its times from CUPTI. So this shows what our library and the sampler change, while the
+//! check `durations` tests CUPTI itself against CUDA events.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,11 @@
 //! How registers, predicates and control depend on the lane, by abstract interpretation of the integer code.
+//!
+//! Each register is a known value for each of the 32 lanes, plus an unknown part that all lanes share. Thread indices,
+//! arithmetic, shifts and selects keep that form. A value that each lane loads for itself does not.
+//!
+//! A bounds check compares an index with a bound that the warp shares. It counts as passed, so a tile that is much
+//! larger than its data has fewer active lanes than stated. Lanes are assumed to meet again at the first block that all
+//! paths from a branch share.
 
 mod activity;
 mod arithmetic;
