@@ -12,7 +12,7 @@ from harness import ROOT, nvidia_tool, wait_until
 from manual import TERMINAL, Example, examples, reads_vllm_capture
 from recordings import DATA
 from scraping import DIRECT
-from serving import Server, install_engine
+from serving import STEPS, Server, install_engine
 
 GUIDE = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/guide/*.md"))]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -89,7 +89,7 @@ class Reader:
             self.server = Server(self.pping, launcher=in_foreground)
         elif command.startswith("vllm bench serve"):
             self.server.generate()
-            wait_until(lambda: self.pping("requests", "capture", status=None).returncode == 0, 90)
+            wait_until(self.has_recorded_the_traffic, 90)
         elif command.startswith("pping serve"):
             self.open_dashboard(self.pping.start(in_foreground))
         elif command.endswith("&"):
@@ -114,6 +114,10 @@ class Reader:
             time.sleep(1)
         assert done.returncode == 0, f"{example.command}\n{done.stderr}"
         assert not missing, f"{example.command}\n{done.stdout}"
+
+    def has_recorded_the_traffic(self):
+        steps = self.pping.report()["steps"]
+        return steps and steps["count"] == len(STEPS) and self.pping("requests", "capture", status=None).returncode == 0
 
     def open_dashboard(self, server):
         lines = iter(server.stderr.readline, "")
