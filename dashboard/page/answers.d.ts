@@ -15,6 +15,7 @@ interface Inputs {
   version: string;
   live: boolean;
   has_steps: boolean;
+  usual_sides: Maybe<[number[], number[]]>;
   ranks: number[];
   ranges: string[];
   inputs: {

@@ -37,13 +37,18 @@ const SERIES_POINTS = 48;
 let usual = { key: "", isEdited: false, sides: /** @type {[Query, string]} */ ([{}, ""]) };
 
 /**
- * Until sides are chosen: the first two inputs, or the halves of one.
+ * Until sides are chosen: the first two inputs or folders of traces, or the halves of one input.
  * @param {Inputs} inputs
  * @returns {Promise<[Query, string]>}
  */
-async function usualSides({ inputs }) {
-  if (inputs.length > 1 && !parameter("input"))
-    return [{ old_input: 0, new_input: 1 }, `${inputs[0].name} is the old side, and ${inputs[1].name} the new.`];
+async function usualSides({ inputs, usual_sides: sides }) {
+  if (sides && !parameter("input")) {
+    const [old, fresh] = sides.map(
+      ([first, ...others]) => inputs[first].name + (others.length ? ` with ${others.length} more` : ""),
+    );
+    const [old_input, new_input] = sides.map(String);
+    return [{ old_input, new_input }, `${old} is the old side, and ${fresh} the new.`];
+  }
   // A kernel belongs to the window in which it was launched, which can be long before the last one ends.
   const span =
     (await get("series", { points: SERIES_POINTS, trim: "true" })).launched ?? (await get("overview")).window.events;

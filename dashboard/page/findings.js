@@ -47,12 +47,12 @@ function lead(finding, kernel) {
   return button(to("kernel", { name, at: "call-sites" }), kernel?.call_site ?? null, "Call sites");
 }
 
-/** @param {Finding} finding */
-function stake({ at_stake_share: share, at_stake_ns: time, at_stake_per_step_ns: perStep, at_stake_of, phase }) {
+/** @param {Finding} finding @param {number} gpus */
+function stake({ at_stake_share: share, at_stake_ns: time, at_stake_per_step_ns: perStep, at_stake_of, phase }, gpus) {
   const detail =
     perStep !== null && phase
       ? `${precise(perStep)} per ${phase === "other" ? "" : `${phase} `}step`
-      : time !== null && duration(time);
+      : time !== null && duration(time / gpus) + (gpus > 1 ? " per GPU" : "");
   if (share === null && !detail) return html("div.stake");
   return html(
     "div.stake",
@@ -63,8 +63,8 @@ function stake({ at_stake_share: share, at_stake_ns: time, at_stake_per_step_ns:
   );
 }
 
-/** @param {Finding[]} findings @param {KernelRow[]} kernels @param {boolean} namesKernels */
-export function findingList(findings, kernels, namesKernels) {
+/** @param {Finding[]} findings @param {Pick<Overview, "kernels" | "timeline">} overview @param {boolean} namesKernels */
+export function findingList(findings, { kernels, timeline }, namesKernels) {
   return html(
     "ol.findings",
     {},
@@ -74,7 +74,7 @@ export function findingList(findings, kernels, namesKernels) {
       return html(
         "li",
         {},
-        stake(finding),
+        stake(finding, timeline?.devices.length || 1),
         html(
           "div",
           {},

@@ -62,7 +62,7 @@ export async function kernelView() {
       ],
       [term("occupancy", "Occupancy"), percent(kernel.occupancy?.theoretical), kernel.occupancy && "theoretical"],
     ]),
-    findings.length > 0 && panel(term("finding", "Findings"), {}, findingList(findings, overview.kernels, false)),
+    findings.length > 0 && panel(term("finding", "Findings"), {}, findingList(findings, overview, false)),
     codePanel(answer, reasons, overview),
     callSitesPanel(kernel.call_sites),
     panel(term("warp states", "Warp states"), { columns: 4 }, warpStates(kernel, reasons, overview)),

@@ -76,7 +76,12 @@ export async function overviewView() {
 }
 
 /** @param {Overview} overview */
-function headline({ totals, timeline, steps, energy, window: { events }, origin }) {
+function headline({ totals, timeline, steps, energy, window: { events: launched }, origin }) {
+  // The last kernels can run long after their launch.
+  const events = launched && {
+    from_ns: Math.min(launched.from_ns, timeline?.span.from_ns ?? Infinity),
+    to_ns: Math.max(launched.to_ns, timeline?.span.to_ns ?? -Infinity),
+  };
   const commonest = steps?.phases.toSorted((one, other) => other.count - one.count)[0];
   const idle = timeline?.wall_ns ? timeline.idle_ns / timeline.wall_ns : null;
   const unknown = timeline && timeline.unknown_ns / timeline.wall_ns;
@@ -126,6 +131,7 @@ const allKernelsLink = () => html("a", { href: to("kernels") }, "All kernels");
 /** Takes the place of the step budget. @param {Overview} overview */
 function withoutSteps(overview) {
   const { timeline, steps } = overview;
+  const gpus = timeline?.devices.length || 1;
   return panel(
     "Hottest kernels",
     { columns: 7, id: "budget", aside: allKernelsLink() },
@@ -135,7 +141,7 @@ function withoutSteps(overview) {
         "h3",
         {},
         html("a", { href: here({ at: "wall-time" }) }, "What the GPU did"),
-        ` in ${duration(timeline.wall_ns)} of wall time`,
+        ` in ${duration(timeline.wall_ns / gpus)} of wall time${gpus > 1 ? `, mean of ${gpus} GPUs` : ""}`,
       ),
       breakdown(wallParts(timeline)),
     ],
@@ -148,13 +154,13 @@ function withoutSteps(overview) {
 }
 
 /** @param {Overview} overview */
-function findings({ findings: all, findings_explain: explained, kernels }) {
+function findings({ findings: all, findings_explain: explained, kernels, timeline }) {
   const [shown, aside] = leading("findings", all, LEADING_FINDINGS);
   return panel(
     term("finding", "Findings"),
     { columns: 5, id: "findings", aside },
     all.length
-      ? findingList(shown, kernels, true)
+      ? findingList(shown, { kernels, timeline }, true)
       : empty(
           kernels.length ? "There are no findings. The command pping thresholds lists what is checked" : NO_KERNELS,
         ),

@@ -280,7 +280,7 @@ export async function ranksView() {
     latePanel(timeline),
     splitPanel(timeline),
     wallPanel(timeline),
-    findings.length > 0 && panel(term("finding", "Findings"), {}, findingList(findings, kernels, true)),
+    findings.length > 0 && panel(term("finding", "Findings"), {}, findingList(findings, { kernels, timeline }, true)),
     sizesPanel(timeline.collective_sizes, kernels),
     stepsPanel(steps),
     timeline.expert_balance.map(expertPanel),

@@ -221,7 +221,7 @@ class Timeline {
   }
 
   showAll() {
-    this.go(this.usual && this.whole);
+    this.go(this.usual || this.painter.slices[0]?.building ? this.whole : null);
   }
 
   /** @param {number} factor @param {number} [x] What stays in its place. */
@@ -422,7 +422,9 @@ class Timeline {
         `${count(first.lanes_omitted)} lanes are left out. Choose a rank or a device to see them.`,
       saved && isCoarse && `This file holds no finer detail here. ${NEEDS_SERVER}`,
     ].filter(Boolean);
-    const damage = first?.unreadable.slice(0, 3).map((text) => sentence(text)) ?? [];
+    // The timeline shows the intact parts anyway.
+    const damage =
+      first?.unreadable.slice(0, 3).map((text) => sentence(text.replace(/, or read [^,]*--salvage$/, ""))) ?? [];
     const columns = explained(
       "Columns",
       "Where events are too many to draw, a column's height is how busy the lane was.",

@@ -17,7 +17,7 @@ export function panel(title, { columns = 12, id, aside }, ...children) {
   return html(`section.panel.columns-${columns}`, { id }, heading, children);
 }
 
-export const NO_KERNELS = "No kernel ran in this selection";
+export const NO_KERNELS = "No kernel was launched in this selection";
 
 /** Says why there is nothing to show. @param {string} why */
 export const empty = (why) => html("p.empty", {}, sentence(why));

@@ -20,6 +20,7 @@ mod timeline;
 
 pub use api::Api;
 pub use error::ApiError;
+pub use namesakes::distinctions;
 pub use server::{ListenError, Listener, Token};
 
 /// A request that panicked leaves at worst a cache that lacks an entry, so the next may go on.

@@ -1,8 +1,8 @@
 //! What the inputs lack, and why. Every table and export that is made from them says so.
 
-use analyze::query::{Source, local_time};
+use analyze::query::{EventStream, Source, local_time};
 use analyze::report::Report;
-use capture::{Batch, Counter, Definitions, Span};
+use capture::{Batch, Counter, Span};
 
 use crate::import::HOW_TO_GET_MORE;
 
@@ -58,9 +58,13 @@ impl Shortfall {
     }
 
     /// Sentences without a full stop.
-    pub fn notes(&self, definitions: &Definitions) -> Vec<String> {
+    pub fn notes(&self, stream: &EventStream) -> Vec<String> {
+        let definitions = &stream.definitions;
         let noted = definitions.notes.iter().filter(|note| !note.text.ends_with(HOW_TO_GET_MORE));
         let mut notes: Vec<_> = noted.map(|note| note.text.clone()).collect();
+        if stream.has_skipped() {
+            notes.push("damaged parts of the capture were skipped, so events are missing".into());
+        }
         notes.extend(lost(self.lost_records, self.lost_samples));
         if self.lost_records > 0 {
             notes.push(

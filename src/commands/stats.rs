@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             caveats.push("start-up work before the first step is excluded. Include it with --include-startup".into());
         }
     }
-    caveats.extend(streams.iter().zip(&seen).flat_map(|(stream, (shortfall, _))| shortfall.notes(&stream.definitions)));
+    caveats.extend(streams.iter().zip(&seen).flat_map(|(stream, (shortfall, _))| shortfall.notes(stream)));
     each_once(caveats).iter().for_each(|caveat| output::say(caveat));
 
     let texts = in_parallel(reports.iter().zip(&tables), |(report, table)| match (args.format, table) {

@@ -35,7 +35,7 @@ use self::sheet::Sheet;
 use crate::output::quoted;
 
 pub const SIMULATED: &str = "SIMULATED: these figures come from the stand-in driver, not from a GPU";
-const NO_KERNELS: &str = "No kernel ran in this time window.";
+const NO_KERNELS: &str = "No kernel was launched in this time window.";
 
 pub struct Page {
     /// As typed.

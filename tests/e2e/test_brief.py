@@ -109,7 +109,7 @@ def test_it_says_so_if_there_are_no_steps_or_no_kernels(pping):
         document["budgets"] == [] and "No steps were marked" in text and document["kernels"][0]["own_time_ns"] == 36_000
     )
     text, document = brief(pping, "capture", "--from", "2099-01-01T00:00:00Z")
-    assert "No kernel ran" in text and commands_in(text) == ["pping guide"]
+    assert "No kernel was launched" in text and commands_in(text) == ["pping guide"]
 
 
 def test_a_stuck_step_comes_before_the_budget(pping):

@@ -83,3 +83,14 @@ def test_files_that_are_no_capture_are_never_moved(pping):
     (pping.folder / "capture/capture.json").write_text("mine")
     assert "not part of a capture" in pping("collect", "-o", "capture", "--socket", "socket", status=2).stderr
     assert not list(pping.folder.glob("**/*damaged*"))
+
+
+@pytest.mark.parametrize("damage", [cut, flip])
+@pytest.mark.parametrize(
+    "command",
+    [["stats"], ["query", "--sql", "SELECT count(*) FROM kernels"], ["export", "--format=chrome", "-o", "out"]],
+)
+def test_what_reads_the_events_of_a_salvaged_capture_says_that_some_are_missing(pping, damage, command):
+    damage_a_copy(pping.folder / "copy", "events/*", damage)
+    assert "damaged parts of the capture were skipped" in pping(*command, "copy", "--salvage").stderr
+    assert "damaged" not in pping(*command, ROOT / "tests/captures/v1", "--salvage").stderr

@@ -56,7 +56,7 @@ def test_with_nvdisasm_the_rooflines_are_near_the_arithmetic(pping):
     found = {(finding["kernel"], finding["id"]) for finding in report["findings"]}
     assert found >= {("gemv", "memory_bound"), ("decode_attention", "small_grid")}
     assert not {"missing_samples", "lost_samples"} & {id for _, id in found}
-    assert "gemv: memory bound" in result.stdout
+    assert "Memory-bound kernel: gemv" in result.stdout
 
 
 def test_a_profile_is_honoured_and_a_capture_is_never_overwritten(pping):

@@ -163,8 +163,8 @@ def test_a_selector_that_fits_nothing_is_an_error(pping, flags, cause):
 def test_every_view_of_an_empty_selection_says_that_it_is_empty(pping):
     pping.run("from marks import step\nwith step(decode=1): saxpy()")
     for view in [], ["--timeline"], ["--tree"], ["--by", "class"], ["--kernel", "saxpy"]:
-        assert "No kernel ran" not in pping("report", "capture", "--phase", "decode", *view).stdout
-        assert "No kernel ran" in pping("report", "capture", "--phase", "prefill", *view).stdout
+        assert "No kernel was launched" not in pping("report", "capture", "--phase", "decode", *view).stdout
+        assert "No kernel was launched" in pping("report", "capture", "--phase", "prefill", *view).stdout
 
 
 def test_events_around_a_slow_step_outlive_retention(pping):

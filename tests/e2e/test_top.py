@@ -130,7 +130,7 @@ def test_a_signal_restores_the_terminal(pping, ending):
 def test_an_error_is_printed_on_the_restored_terminal(pping):
     collector = pping.collect()
     top = Terminal(pping, "capture")
-    top.shows("No kernel ran")
+    top.shows("No kernel was launched")
     collector.send_signal(signal.SIGSTOP)
     (pping.folder / "capture/definitions.pping").unlink()
     assert "definitions.pping" in top.assert_restored(2)
@@ -147,7 +147,7 @@ def test_without_a_terminal_it_prints_one_table_of_the_only_collector(pping):
         assert table.startswith("SIMULATED") and "\x1b" not in table
         by_launches = pping("top", "--sort", "launches").stdout
         assert by_launches.index("reduce") < by_launches.index("saxpy")
-        assert "No kernel ran" in pping("top", "--from", str(int(time.time()) + 1000)).stdout
+        assert "No kernel was launched" in pping("top", "--from", str(int(time.time()) + 1000)).stdout
     finally:
         run.terminate()
         run.wait(60)

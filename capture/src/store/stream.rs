@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::{HashMap, HashSet};
 
@@ -30,6 +31,7 @@ pub struct EventReader {
     /// The oldest files are kept open, so that they can still be read after retention has removed them.
     files: HashMap<Arc<Path>, File>,
     on_damage: Damage,
+    has_skipped: AtomicBool,
     /// The least unpacked size of a slice's batches. It changes memory and speed, but not the events.
     pub slice_bytes: u64,
 }
@@ -43,11 +45,17 @@ impl Capture {
         paths.sort_by_key(|path| path.parent().is_some_and(|folder| folder.ends_with(SPIKES_FOLDER)));
         let open = paths.into_iter().filter_map(|path| Some((path.clone(), File::open(path).ok()?)));
         let files = open.take(MOST_OPEN_FILES).collect();
-        EventReader { window, chunks, files, on_damage: self.on_damage, slice_bytes: SLICE_BYTES }
+        let has_skipped = AtomicBool::new(!self.skipped.is_empty());
+        EventReader { window, chunks, files, on_damage: self.on_damage, has_skipped, slice_bytes: SLICE_BYTES }
     }
 }
 
 impl EventReader {
+    /// Whether [`Damage::Salvage`] has passed over a damaged part so far.
+    pub fn has_skipped(&self) -> bool {
+        self.has_skipped.load(Relaxed)
+    }
+
     /// The events that also lie `within`, as they were stored. That takes less time and memory than slices do.
     pub fn batches(&self, within: Span) -> impl Iterator<Item = Result<Batch, CaptureError>> {
         let window = Span { from: self.window.from.max(within.from), to: self.window.to.min(within.to) };
@@ -88,7 +96,10 @@ impl EventReader {
     fn read(&self, chunk: &Chunk, window: Span) -> Result<Batch, CaptureError> {
         let content = chunk.content_in(self.files.get(&chunk.path));
         match content.and_then(|content| encoding::decode_batch(&content).map_err(|problem| chunk.damaged(problem))) {
-            Err(CaptureError::Damaged { .. }) if self.on_damage == Damage::Salvage => Ok(Batch::default()),
+            Err(CaptureError::Damaged { .. }) if self.on_damage == Damage::Salvage => {
+                self.has_skipped.store(true, Relaxed);
+                Ok(Batch::default())
+            }
             Err(error) if error.is_vanished_file() => Ok(Batch::default()),
             Ok(mut batch) if !window.covers(chunk.extent.span) => {
                 batch.keep_within(window);

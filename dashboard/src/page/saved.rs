@@ -127,9 +127,10 @@ impl Saved {
 
         let omissions = Omissions { timeline_before, ..Omissions::default() };
         let mut saved = Self { selection: words.join(", "), answers: BTreeMap::new(), tiles: Vec::new(), omissions };
+        let sides = crate::routes::inputs::usual_sides(reporter.sources());
         // The comparison makes two more reports, which take about as long as all the rest.
         let (own, compared) = std::thread::scope(|scope| {
-            let comparing = scope.spawn(move || series_and_diff(&second, names.len()));
+            let comparing = scope.spawn(move || series_and_diff(&second, sides));
             let own = saved.add_report(&first).and_then(|()| saved.add_timeline(&first));
             (own, comparing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
@@ -263,12 +264,13 @@ fn start_of_latest_events(reporter: &Reporter, window: Span, most_stored_bytes: 
     starts.max().filter(|&start| window.contains(start))
 }
 
-/// The diff is what `page/compare.js` begins with: the first two inputs, or the two halves of one.
-fn series_and_diff(asker: &Asker, inputs: usize) -> Result<[(&'static str, String); 2], ApiError> {
+/// The diff is what `page/compare.js` begins with: the usual sides, or the two halves of one input.
+fn series_and_diff(asker: &Asker, inputs: Option<[Vec<usize>; 2]>) -> Result<[(&'static str, String); 2], ApiError> {
     let series = asker.try_asking("series", &[("points", SERIES_POINTS.to_string()), ("trim", "true".into())])?;
-    let sides = match inputs {
-        2.. => vec![("old_input", "0".into()), ("new_input", "1".into())],
-        _ => halves(asker, &series)?,
+    let listed = |side: Vec<usize>| Vec::from_iter(side.iter().map(usize::to_string)).join(",");
+    let sides = match inputs.map(|sides| sides.map(listed)) {
+        Some([old, new]) => vec![("old_input", old), ("new_input", new)],
+        None => halves(asker, &series)?,
     };
     Ok([("diff", asker.try_asking("diff", &sides)?), ("series", series)])
 }

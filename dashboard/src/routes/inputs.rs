@@ -31,9 +31,21 @@ pub fn answer(api: &Api, _: Request) -> Result<Vec<u8>, ApiError> {
         "inputs": inputs.collect::<Value>(),
         "devices": devices.collect::<Value>(),
         "ranks": processes().filter_map(|process| process.rank).collect::<BTreeSet<_>>(),
+        "usual_sides": usual_sides(reporter.sources()),
         "has_steps": processes().any(|process| process.stepped),
         "ranges": ranges(&definitions),
     }))
+}
+
+/// The inputs that a comparison begins with: the first two, or all the traces of the first two folders.
+pub fn usual_sides(sources: &[Source]) -> Option<[Vec<usize>; 2]> {
+    let are_traces = sources.iter().all(|source| source.definitions().imported_from().is_some());
+    let folder = |index: usize| sources[index].path().parent();
+    let beside = |first| (0..sources.len()).filter(|&index| folder(index) == folder(first)).collect();
+    match (1..sources.len()).find(|&index| are_traces && folder(index) != folder(0)) {
+        Some(other) => Some([0, other].map(beside)),
+        None => (sources.len() > 1).then(|| [vec![0], vec![1]]),
+    }
 }
 
 fn input(index: usize, name: Option<&String>, source: &Source) -> Value {

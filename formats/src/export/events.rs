@@ -138,7 +138,7 @@ impl<'a> Events<'a> {
             devices: Devices::of(&definitions),
             origin: earliest.saturating_sub(1) / SECOND * SECOND,
             is_simulated: definitions.iter().any(|one| one.is_simulated()),
-            missing: each_once(inputs.iter().flat_map(|input| input.survey.shortfall.notes(input.definitions))),
+            missing: each_once(inputs.iter().flat_map(|input| input.survey.shortfall.notes(input.stream))),
             requests: Vec::new(),
             inputs,
         })

@@ -76,7 +76,7 @@ pub fn result(report: &Report) -> Value {
 
 fn why_no_samples(report: &Report) -> String {
     let cause = match &report.environment.imported_from {
-        _ if report.kernels.is_empty() => return "no kernel ran in this window".into(),
+        _ if report.kernels.is_empty() => return "no kernel was launched in this window".into(),
         _ if report.totals.samples.is_some() => "no sample falls in this time window".into(),
         Some(profiler) => format!("{profiler} records none"),
         None => "sampling was off".into(),

@@ -82,7 +82,7 @@ impl Data {
         for (stream, mut details) in streams.leak().iter().zip(details) {
             let mut survey = Survey::of(stream.batches(Span::ALL))?;
             survey.kernel_names.extend(details.sites.totals.iter().map(|total| total.key.name));
-            details.notes.extend(survey.shortfall.notes(&stream.definitions));
+            details.notes.extend(survey.shortfall.notes(stream));
             if read.has_origin(Origin::Events) {
                 notes.extend_from_slice(&details.notes);
             }
@@ -97,7 +97,8 @@ impl Data {
         if read.has_table("kernels")
             && inputs.iter().all(|(input, own)| !input.survey.has_gpu_times && own.notes.is_empty())
         {
-            notes.push("the table kernels is empty: no kernel ran in the selection, or tracing was off".into());
+            notes
+                .push("the table kernels is empty: no kernel was launched in the selection, or tracing was off".into());
         }
         let data = Self { inputs, places, rows_read: AtomicU64::new(0), on_progress };
         Ok((Box::leak(Box::new(data)), each_once(notes)))

@@ -1,7 +1,9 @@
 //! The dashboard as one file.
 
-use analyze::query::local_time;
-use analyze::report::file_name;
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use analyze::query::{Source, local_time};
 use anyhow::Result;
 use dashboard::page::{Omissions, single_file};
 
@@ -9,12 +11,18 @@ use super::Job;
 use crate::output;
 
 pub(super) fn write(Job { destination, reporter, window, options, .. }: Job) -> Result<()> {
-    // The file is for others, who need not know the folders.
-    let names: Vec<String> = reporter
-        .sources()
-        .iter()
-        .map(|source| file_name(source.path().to_string_lossy().trim_end_matches('/')).into())
-        .collect();
+    // The file is for others, who need not know the folders, unless only those tell the inputs apart.
+    let named = |parts: usize| {
+        let name = |source: &Source| {
+            let path = source.path();
+            PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(parts)))
+                .to_string_lossy()
+                .into_owned()
+        };
+        reporter.sources().iter().map(name).collect::<Vec<_>>()
+    };
+    let names = named(1);
+    let names = if HashSet::<&String>::from_iter(&names).len() == names.len() { names } else { named(2) };
     let spinner = output::spinner("reading");
     let (file, omissions) = single_file(&reporter, &names, window, &options)?;
     drop(spinner);

@@ -22,13 +22,15 @@ pub fn whole(report: &Report, inputs: &[PathBuf], arguments: &str) -> Brief {
     let mut phases: Vec<_> = report.steps.iter().flat_map(|steps| &steps.phases).collect();
     // Each token waits for a decode step.
     phases.sort_by_key(|group| Reverse((group.phase == "decode", group.wall_ns.total)));
+    let distinctions = dashboard::distinctions(&report.kernels);
+    let has_pipe = inputs.iter().any(|path| !path.is_file() && !path.is_dir());
     Brief {
         summary: summary(&page, report),
         budgets: phases.iter().map(|group| budget_of(group, report)).collect(),
         findings: report.findings.iter().map(|finding| finding_of(finding, report)).collect(),
-        kernels: report.kernels.iter().map(kernel_of).collect(),
+        kernels: report.kernels.iter().map(|kernel| kernel_of(kernel, distinctions.get(&*kernel.name))).collect(),
         unknown: unknown(&page, report, &phases),
-        next: next::commands(report, arguments),
+        next: if has_pipe { next::after_a_pipe() } else { next::commands(report, arguments) },
         ..Brief::empty(report.source.kind)
     }
 }
@@ -107,9 +109,10 @@ fn finding_of(finding: &report::Finding, report: &Report) -> Finding {
     }
 }
 
-fn kernel_of(kernel: &report::Kernel) -> Kernel {
+/// `distinction` tells it from other kernels with its label.
+fn kernel_of(kernel: &report::Kernel, distinction: Option<&String>) -> Kernel {
     Kernel {
-        label: name(&kernel.label),
+        label: name(&distinction.map_or_else(|| kernel.label.clone(), |words| format!("{} ‹{words}›", kernel.label))),
         share: kernel.share.map(rounded),
         own_time_ns: kernel.own_time_ns,
         time_estimated: kernel.time_estimated,

@@ -66,6 +66,11 @@ pub fn commands(report: &Report, arguments: &str) -> Vec<Command> {
     commands
 }
 
+pub fn after_a_pipe() -> Vec<Command> {
+    let shows = "A pipe can be read only once, so save the trace to a file before you go deeper";
+    vec![Command { shows, command: "pping guide".into() }]
+}
+
 fn views_for(finding: &Finding) -> &'static [&'static str] {
     match finding.id {
         STUCK_STEP => &["--steps", "--host"],

@@ -116,6 +116,16 @@ def test_two_inputs_are_compared(pping, reader, publish):
     assert (reader.column("old"), reader.column("new")) == (["1.00 ms"], ["1.50 ms"])
 
 
+def test_two_folders_of_traces_are_compared_and_not_two_traces_of_the_first(pping, reader, publish):
+    for folder, lengths in ("before", (100, 200)), ("after", (130, 260)):
+        (pping.folder / folder).mkdir()
+        for rank, length in enumerate(lengths):
+            trace_of(pping, [("work", length)] * 10, f"{folder}/rank{rank}.json")
+    page = reader.open(publish(pping, "before", "after"), "compare")
+    expect(page.locator(".tiles dd").first).to_contain_text("+30.0%")
+    expect(page.locator("main")).to_contain_text("before/rank0.json with 1 more is the old side")
+
+
 def test_the_timeline_zooms_from_buckets_to_one_kernel(pping, reader, publish):
     many = [("work", 10)] * 4500
     page = reader.open(publish(pping, trace_of(pping, [*many, ("needle", 300), *many])), "timeline")

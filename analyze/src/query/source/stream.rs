@@ -40,6 +40,11 @@ impl EventStream {
         Ok(Self { definitions, events: Events::Stored(reader, Box::new(filter), times) })
     }
 
+    /// Whether it has passed over a damaged part of a capture so far.
+    pub fn has_skipped(&self) -> bool {
+        matches!(&self.events, Events::Stored(reader, ..) if reader.has_skipped())
+    }
+
     /// Oldest first. A launch, its call and its work on the GPU are always in the same slice.
     pub fn slices(&self) -> Parts<'_> {
         self.selected(EventReader::slices)

@@ -38,7 +38,7 @@ pub fn write(
         // A note is about the whole export. It has the export's last moment, which no export of an earlier window
         // covers.
         let end = coverage.iter().filter(|span| span.from <= span.to).map(|span| span.to).max().unwrap_or(0);
-        let (modules, notes) = (analyze::module_labels(definitions, rules), input.survey.shortfall.notes(definitions));
+        let (modules, notes) = (analyze::module_labels(definitions, rules), input.survey.shortfall.notes(input.stream));
         let details = Details { modules, sites, notes, end };
         let export = Export { definitions, coverage, folder, tables: Vec::new(), notes: None };
         let mut export = tables::visit(input, &details, &places, export);
