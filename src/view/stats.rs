@@ -15,31 +15,48 @@ pub fn title(report: &Report) -> String {
 }
 
 pub fn aligned(table: &Table) -> String {
-    let shown = |cell: &Cell| match cell {
-        Cell::Text(text) if text.len() > LONGEST_TEXT && text.chars().nth(LONGEST_TEXT).is_some() => {
-            printable(&text[..text.char_indices().nth(LONGEST_TEXT - 1).map_or(0, |(at, _)| at)]) + "…"
+    // A table can have a million cells, so all their texts are in one string. Each has its end there, and its width.
+    let (mut texts, mut cells, mut widths) = (String::new(), Vec::new(), vec![0; table.columns.len()]);
+    let headings: Vec<_> = table.columns.iter().map(|&column| Cell::Text(column.into())).collect();
+    for row in std::iter::once(&headings).chain(&table.rows) {
+        for (cell, widest) in row.iter().zip(&mut widths) {
+            let from = texts.len();
+            match cell {
+                Cell::Text(text) => push_text(&mut texts, text),
+                number => number.push_to(&mut texts),
+            }
+            let text = &texts[from..];
+            let width =
+                if matches!(cell, Cell::Text(_)) && !text.is_ascii() { display_width(text) } else { text.len() };
+            *widest = width.max(*widest);
+            cells.push((texts.len(), width));
         }
-        Cell::Text(text) => printable(text),
-        number => number.to_string(),
-    };
-    let mut lines = vec![table.columns.iter().map(|&column| column.to_owned()).collect::<Vec<_>>()];
-    lines.extend(table.rows.iter().map(|row| row.iter().map(shown).collect()));
-    let width = |text: &str| if text.is_ascii() { text.len() } else { display_width(text) };
-    let widths: Vec<_> = (0..table.columns.len())
-        .map(|column| lines.iter().map(|line| width(&line[column])).max().unwrap_or(0))
-        .collect();
-    let (mut out, spaces) = (String::new(), " ".repeat(widths.iter().copied().max().unwrap_or(0)));
-    for line in &lines {
-        for ((text, room), kind) in line.iter().zip(&widths).zip(&table.rows[0]) {
-            let padding = &spaces[..room - width(text)];
-            out.extend(if matches!(kind, Cell::Text(_)) {
-                [text, padding, "  "]
-            } else {
-                [padding, text.as_str(), "  "]
-            });
+    }
+    let (mut out, mut from, spaces) = (String::new(), 0, " ".repeat(widths.iter().copied().max().unwrap_or(0) + 2));
+    for line in cells.chunks(widths.len()) {
+        // Spaces are written only once a text follows them.
+        let mut owed = 0;
+        for ((&(to, width), room), kind) in line.iter().zip(&widths).zip(&table.rows[0]) {
+            let (before, after) = if matches!(kind, Cell::Text(_)) { (0, room - width) } else { (room - width, 0) };
+            owed += before;
+            while to > from && owed > 0 {
+                out += &spaces[..owed.min(spaces.len())];
+                owed = owed.saturating_sub(spaces.len());
+            }
+            out += &texts[std::mem::replace(&mut from, to)..to];
+            owed += after + 2;
         }
-        out.truncate(out.trim_end_matches(' ').len());
         out.push('\n');
     }
     out
+}
+
+fn push_text(out: &mut String, text: &str) {
+    if text.len() <= LONGEST_TEXT && names::is_printable_ascii(text) {
+        *out += text;
+    } else if text.chars().nth(LONGEST_TEXT).is_some() {
+        out.extend([&*printable(&text.chars().take(LONGEST_TEXT - 1).collect::<String>()), "…"]);
+    } else {
+        *out += &printable(text);
+    }
 }

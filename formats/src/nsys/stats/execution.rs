@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use capture::{Batch, Call, Definitions, Kernel, ProcessId};
 
-use super::figures::Figures;
-use super::groups::{Groups, Row, RowIds, RowName};
+use super::figures::{Figures, tenths};
+use super::groups::{Groups, Row, RowIds, RowName, ranked_by};
 use super::table::{Cell, Table};
 use super::{Method, Missing, call_name, is_cuda, kernel_name, text};
 
@@ -58,13 +58,13 @@ fn name(definitions: &Definitions, [process, thread, device, call, kernel]: RowI
 
 fn table(groups: Vec<Row<'_>>) -> Result<Table<'_>, Missing> {
     let mut rows = Vec::new();
-    for Row { name, figures, .. } in groups {
+    let mean_total = |row: &Row| Some(Reverse(row.figures[0].map_or(0, |figures| tenths(figures.mean))));
+    for Row { name, figures, .. } in ranked_by(groups, mean_total) {
         let counts = [figures[0], figures[2]].map(|figures| figures.map_or(0, |figures| figures.count));
         let nothing = [Cell::Empty, Cell::Empty, Cell::Empty, Cell::Empty, Cell::Tenths(0)];
         let spreads = figures.iter().flat_map(|figures| figures.as_ref().map_or(nothing.clone(), Figures::spread));
         let numbers = name.numbers.map(u64::from).into_iter().chain(counts).map(Cell::Integer);
         rows.push(numbers.chain(spreads).chain(name.texts.map(Cell::Text)).collect::<Vec<_>>());
     }
-    rows.sort_by_key(|row| Reverse(if let Cell::Tenths(mean_total) = row[5] { mean_total } else { 0 }));
     Table::new(COLUMNS, rows, "kernels with their calls")
 }

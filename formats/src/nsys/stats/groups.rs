@@ -128,14 +128,22 @@ impl<'a> Groups<'a> {
         self.values.iter_mut().try_fold(true, |all, values| Ok(all & values.end_pass(most_buckets)?))
     }
 
-    /// In the order of their names.
+    /// In no particular order.
     pub fn into_rows(self) -> Vec<Row<'a>> {
         let row = |(name, at): (RowName<'a>, usize)| {
             let figures = self.values[at * self.columns..][..self.columns].iter().map(Values::figures).collect();
             Row { name, figures, totals: self.totals[at] }
         };
-        let mut rows: Vec<_> = self.by_name.into_iter().map(row).collect();
-        rows.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        rows
+        self.by_name.into_iter().map(row).collect()
     }
+}
+
+/// Ordered by `rank`, and then by name. Rows without a rank are left out.
+pub fn ranked_by<K: Ord>(rows: Vec<Row<'_>>, rank: impl Fn(&Row) -> Option<K>) -> impl Iterator<Item = Row<'_>> {
+    // Rows are large, and their names are alike, so only their places are sorted, and names are seldom compared.
+    let mut order: Vec<_> = rows.iter().enumerate().filter_map(|(at, row)| Some((rank(row)?, &row.name, at))).collect();
+    order.sort_unstable();
+    let order: Vec<_> = order.into_iter().map(|(.., at)| at).collect();
+    let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
+    order.into_iter().filter_map(move |at| rows[at].take())
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use capture::{Batch, ProcessId, Range, Span};
 use foldhash::{HashMap, HashSet};
 
-use super::groups::{Groups, Row, RowIds};
+use super::groups::{Groups, Row, RowIds, ranked_by};
 use super::sums::{range_ids, range_name};
 use super::table::{Cell, Table};
 use super::{Method, Missing, is_cuda, style_name};
@@ -54,9 +54,9 @@ pub struct OpenRanges {
 pub const METHOD: Method = Method { columns: 1, add, name: range_name, table };
 
 fn table(rows: Vec<Row<'_>>) -> Result<Table<'_>, Missing> {
-    let mut rows: Vec<_> = rows.into_iter().filter_map(|row| Some((row.figures[0]?, row))).collect();
-    rows.sort_by_key(|(figures, _)| Reverse(figures.total));
-    let rows = rows.into_iter().map(|(figures, Row { name, totals: [host, operations, levels, children], .. })| {
+    let rows =
+        ranked_by(rows, |row| Some(Reverse(row.figures[0]?.total))).filter_map(|row| Some((row.figures[0]?, row)));
+    let rows = rows.map(|(figures, Row { name, totals: [host, operations, levels, children], .. })| {
         let means = [operations, levels, children].map(|sum| Cell::rounded(sum as f64 / figures.count as f64));
         let totals = [figures.total, host, figures.count].map(Cell::Integer);
         let names = name.texts.map(Cell::Text).into_iter();

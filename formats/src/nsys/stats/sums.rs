@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use capture::{Batch, Definitions, Range, RangeStyle, TextId, TransferKey};
 
 use super::figures::Figures;
-use super::groups::{Groups, Row, RowIds, RowName};
+use super::groups::{Groups, Row, RowIds, RowName, ranked_by};
 use super::table::{Cell, Table};
 use super::{Method, call_name, is_cuda, kernel_name, style_name, text};
 use crate::transfer_kinds::copy_kind;
@@ -19,9 +19,8 @@ macro_rules! time_columns {
 
 /// The largest total first, then the fewest values, then by name.
 fn ranked(rows: Vec<Row<'_>>) -> Vec<([Cow<'_, str>; 2], Figures)> {
-    let mut rows: Vec<_> = rows.into_iter().filter_map(|row| Some((row.name.texts, row.figures[0]?))).collect();
-    rows.sort_by_key(|(_, figures)| (Reverse(figures.total), figures.count));
-    rows
+    let rows = ranked_by(rows, |row| row.figures[0].map(|figures| (Reverse(figures.total), figures.count)));
+    rows.filter_map(|row| Some((row.name.texts, row.figures[0]?))).collect()
 }
 
 /// `names` makes the last cells of a row from the texts of its name.
@@ -34,7 +33,11 @@ fn time_rows<'a, const N: usize>(
     let row = |(texts, figures): (_, Figures)| {
         let share = if all == 0 { Cell::Empty } else { Cell::rounded(figures.total as f64 * 100.0 / all as f64) };
         let first = [share, Cell::Integer(figures.total), Cell::Integer(figures.count)];
-        first.into_iter().chain(figures.spread()).chain(names(texts).map(Cell::Text)).collect()
+        let mut cells = Vec::with_capacity(8 + N);
+        cells.extend(first);
+        cells.extend(figures.spread());
+        cells.extend(names(texts).map(Cell::Text));
+        cells
     };
     rows.into_iter().map(row).collect()
 }

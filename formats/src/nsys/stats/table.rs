@@ -1,8 +1,7 @@
 //! A finished table, and its CSV and JSON.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
-use std::io;
+use std::fmt::Write;
 
 use super::{Missing, figures};
 
@@ -20,16 +19,20 @@ impl Cell<'_> {
     pub(super) fn rounded(value: f64) -> Self {
         Self::Tenths(figures::tenths(value))
     }
-}
 
-impl fmt::Display for Cell<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+    /// Appends it as it is, without quotes or escapes.
+    pub fn push_to(&self, out: &mut String) {
+        let mut digits = itoa::Buffer::new();
         match self {
-            Self::Empty => Ok(()),
-            Self::Integer(number) => number.fmt(out),
-            Self::Tenths(tenths) => write!(out, "{}.{}", tenths / 10, tenths % 10),
-            Self::Bytes(bytes) => write!(out, "{:.3}", bytes / 1e6),
-            Self::Text(text) => out.write_str(text),
+            Self::Empty => {}
+            Self::Integer(number) => *out += digits.format(*number),
+            Self::Tenths(tenths) => {
+                let digits = digits.format(*tenths);
+                let (whole, tenth) = digits.split_at(digits.len() - 1);
+                out.extend([if whole.is_empty() { "0" } else { whole }, ".", tenth]);
+            }
+            Self::Bytes(bytes) => _ = write!(out, "{:.3}", bytes / 1e6),
+            Self::Text(text) => *out += text,
         }
     }
 }
@@ -50,13 +53,17 @@ impl<'a> Table<'a> {
     }
 
     pub fn csv(&self) -> String {
-        let mut out = self.columns.join(",").into_bytes();
+        let (mut out, mut digits) = (self.columns.join(",").into_bytes(), String::new());
         for row in &self.rows {
             for (index, cell) in row.iter().enumerate() {
                 out.push(if index == 0 { b'\n' } else { b',' });
                 match cell {
                     Cell::Text(text) => crate::csv_text::push(&mut out, text),
-                    number => _ = io::Write::write_fmt(&mut out, format_args!("{number}")),
+                    number => {
+                        digits.clear();
+                        number.push_to(&mut digits);
+                        out.extend_from_slice(digits.as_bytes());
+                    }
                 }
             }
         }
@@ -71,11 +78,11 @@ impl<'a> Table<'a> {
             out += if number == 0 { "\n    {" } else { "},\n    {" };
             for (index, (column, cell)) in self.columns.iter().zip(row).enumerate() {
                 out.extend([if index == 0 { "\"" } else { ", \"" }, column, "\": "]);
-                let _ = match cell {
-                    Cell::Empty => write!(out, "null"),
-                    Cell::Text(text) => write!(out, "{}", serde_json::Value::from(&**text)),
-                    number => write!(out, "{number}"),
-                };
+                match cell {
+                    Cell::Empty => out += "null",
+                    Cell::Text(text) => _ = write!(out, "{}", serde_json::Value::from(&**text)),
+                    number => number.push_to(&mut out),
+                }
             }
         }
         out + "}\n  ]"
