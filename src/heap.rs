@@ -3,6 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+const LARGE_BYTES: usize = 4 << 20;
+
 #[global_allocator]
 static ALLOCATOR: HugePages = HugePages;
 static PREFERS_SPEED: AtomicBool = AtomicBool::new(true);
@@ -13,7 +15,6 @@ struct HugePages;
 impl HugePages {
     #[inline]
     fn advise(block: *mut u8, bytes: usize) -> *mut u8 {
-        const LARGE_BYTES: usize = 4 << 20;
         if bytes >= LARGE_BYTES && !block.is_null() && PREFERS_SPEED.load(Ordering::Relaxed) {
             // SAFETY: the block is a live one of malloc's, and this advice changes neither contents nor access.
             unsafe {
@@ -47,6 +48,22 @@ unsafe impl GlobalAlloc for HugePages {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as in `alloc`.
         unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// For a command that reads its inputs and ends. Small inputs need only small blocks, so the heap's next part gets huge
+/// pages too.
+pub fn prepare_for_reading() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these set parameters of the allocator, ask where the heap ends, and give advice that changes no contents.
+    unsafe {
+        const RESERVED_BYTES: usize = 32 << 20;
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BYTES as libc::c_int);
+        libc::mallopt(libc::M_TOP_PAD, RESERVED_BYTES as libc::c_int);
+        let old_end = libc::sbrk(0);
+        // This block makes the heap grow by the padding.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGE_BYTES / 2)));
+        libc::madvise(old_end, libc::sbrk(0).addr().saturating_sub(old_end.addr()), libc::MADV_HUGEPAGE);
     }
 }
 

@@ -73,7 +73,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let command = Cli::parse().command;
+    if matches!(command, Command::Report(_) | Command::Stats(_) | Command::Diff(_)) {
+        heap::prepare_for_reading();
+    }
+    let outcome = match command {
         Command::Run(args) => commands::run::run(args),
         Command::Collect(args) => commands::collect::run(args),
         Command::Report(args) => commands::report::run(args),
