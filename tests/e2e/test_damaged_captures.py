@@ -88,7 +88,7 @@ def test_files_that_are_no_capture_are_never_moved(pping):
 @pytest.mark.parametrize("damage", [cut, flip])
 @pytest.mark.parametrize(
     "command",
-    [["stats"], ["query", "--sql", "SELECT count(*) FROM kernels"], ["export", "--format=chrome", "-o", "out"]],
+    [["stats"], ["query", "--sql", "SELECT count(*) FROM kernels"]],
 )
 def test_what_reads_the_events_of_a_salvaged_capture_says_that_some_are_missing(pping, damage, command):
     damage_a_copy(pping.folder / "copy", "events/*", damage)

@@ -99,7 +99,7 @@ def test_the_kernels_sort_and_search_and_the_address_keeps_that(pping, reader):
     assert reader.column("launches") == ["4", "2", "1"]
 
     page.get_by_role("link", name="p99").focus()
-    expect(page.get_by_role("tooltip")).to_contain_text("one in a hundred")
+    expect(page.get_by_role("tooltip")).to_contain_text("99th percentile")
     page.get_by_role("searchbox").press_sequentially("gam")
     expect(page.locator("tbody tr")).to_have_count(1)
     page.reload()

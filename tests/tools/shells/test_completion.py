@@ -22,7 +22,9 @@ def test_zsh(pping):
     (pping.folder / ".zfunc/_pping").write_text(pping("completions", "zsh").stdout)
     (pping.folder / ".zshrc").write_text(ZSHRC)
     with typing_into(pping, "zsh", "--no-globalrcs", "-i") as complete:
-        assert {line: complete(line) for line in IN_EVERY_SHELL} == IN_EVERY_SHELL
+        # zsh offers a flag that takes a value together with its equals sign.
+        offers = {line: {offer.removesuffix("=") for offer in complete(line)} for line in IN_EVERY_SHELL}
+    assert offers == IN_EVERY_SHELL
 
 
 def test_fish(pping):
