@@ -145,6 +145,9 @@ impl Archivist {
 
     /// The note goes ahead of all that waits, into room that was set aside, so that readers learn of it at once.
     fn complain(&mut self, error: &CaptureError) {
+        if let CaptureError::FolderLost { .. } = error {
+            return self.catalog.warn(error.to_string());
+        }
         let cause = error.cause();
         let text = format!(
             "the capture could not be written for a while: {cause}. The individual events of that period are \
@@ -173,6 +176,7 @@ impl Archivist {
 
     fn end_session(&mut self) -> Result<(), CaptureError> {
         // The session has only ended well once its totals are on the disk.
+        self.writer.feed().check_folder()?;
         self.writer.close_summary()?;
         self.writer.keep_spikes(u64::MAX);
         if let Err(error) = self.keep_within_bounds() {

@@ -38,6 +38,7 @@ pub struct FreshReport {
 
 pub struct ReportFile {
     pub reporter: Reporter,
+    pub feed: Feed,
     pub path: PathBuf,
     pub options: Options,
     pub thresholds: Option<ThresholdsFile>,
@@ -93,6 +94,7 @@ impl ReportFile {
             serde_json::to_string(&findings).ok()?
         );
         *self.findings.lock().unwrap_or_else(PoisonError::into_inner) = findings;
+        self.feed.check_folder().ok()?;
         let replaced = capture::replace_file(&self.path, |out| {
             std::io::copy(&mut (&old).take(start), out)?;
             [&tail[..place.start], members.as_bytes(), &tail[place.end..]]
@@ -103,6 +105,7 @@ impl ReportFile {
     }
 
     fn write(&self, report: &Report, most_bytes: u64) -> Result<(), CaptureError> {
+        self.feed.check_folder()?;
         capture::replace_file(&self.path, |file| {
             let mut out = BufWriter::with_capacity(1 << 16, Bounded { file, room: most_bytes });
             serde_json::to_writer(&mut out, report)?;
@@ -141,7 +144,8 @@ impl Write for Bounded<'_> {
 }
 
 impl FreshReport {
-    pub fn start(mut file: ReportFile, feed: Feed) -> std::io::Result<Self> {
+    pub fn start(mut file: ReportFile) -> std::io::Result<Self> {
+        let feed = file.feed.clone();
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let thread = std::thread::Builder::new().name("report".into()).spawn(move || {
             loop {

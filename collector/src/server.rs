@@ -111,6 +111,7 @@ impl Collector {
         let (reporter, findings) = (Reporter::of_feed(&feed), Arc::<Mutex<_>>::default());
         let watchdog = Watchdog::new(&config.report_options);
         let report_file = ReportFile {
+            feed: feed.clone(),
             reporter: reporter.clone(),
             path: config.output.join(capture::REPORT_FILE),
             options: config.report_options.clone(),
@@ -130,7 +131,7 @@ impl Collector {
             engines: Vec::new(),
             awaited: Awaited::new(&catalog),
             services: Services {
-                enricher: Enricher::start(&config.output, &catalog)?,
+                enricher: Enricher::start(&config.output, &feed, &catalog)?,
                 catalog: catalog.clone(),
                 monitor: Monitor::start(&catalog)?,
                 batcher: Batcher::new(),
@@ -144,7 +145,7 @@ impl Collector {
                     restart,
                 )?,
             },
-            fresh_report: FreshReport::start(report_file, feed.clone())?,
+            fresh_report: FreshReport::start(report_file)?,
             feed,
             reporter,
             findings,

@@ -94,3 +94,15 @@ def test_what_reads_the_events_of_a_salvaged_capture_says_that_some_are_missing(
     damage_a_copy(pping.folder / "copy", "events/*", damage)
     assert "damaged parts of the capture were skipped" in pping(*command, "copy", "--salvage").stderr
     assert "damaged" not in pping(*command, ROOT / "tests/captures/v1", "--salvage").stderr
+
+
+def test_a_collector_whose_folder_was_removed_leaves_the_next_capture_there_alone(pping):
+    old = pping.collect()
+    (pping.folder / "capture").rename(pping.folder / "removed")
+    pping.engine("saxpy(3)").finish()
+    assert "was removed or moved" in old.stderr.readline()
+    shutil.copytree(ROOT / "tests/captures/v1", pping.folder / "capture")
+    pping.engine("saxpy(4)").finish()
+    old.terminate()
+    assert old.wait(60) == 2
+    assert contents(pping.folder / "capture") == contents(ROOT / "tests/captures/v1")

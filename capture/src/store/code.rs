@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::chunk::{self, Extent, Kind};
 use super::disk::{self, Disk};
 use super::error::{AtPath, CaptureError};
+use super::feed::Feed;
 use super::files::{self, CODE_FOLDER, EXTENSION};
 
 /// The text of some lines of some files.
@@ -36,11 +37,17 @@ pub struct CodeStore {
     root: PathBuf,
     /// Held while appending: several threads do, and a failed append cuts its file back.
     is_closed: Mutex<bool>,
+    /// Of the collector that it stores for.
+    feed: Option<Feed>,
 }
 
 impl CodeStore {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.to_owned(), is_closed: Mutex::default() }
+        Self { root: root.to_owned(), is_closed: Mutex::default(), feed: None }
+    }
+
+    pub fn of_feed(feed: &Feed) -> Self {
+        Self { feed: Some(feed.clone()), ..Self::new(&feed.root) }
     }
 
     /// Nothing is added after this returns, so the capture can be completed while work for it is still running.
@@ -83,6 +90,7 @@ impl CodeStore {
             .map_err(Into::into)
             .and_then(|content| chunk::encode(kind, Extent::NONE, content.as_ref()))
             .at(&path)?;
+        self.feed.iter().try_for_each(Feed::check_folder)?;
         let is_closed = self.is_closed.lock().unwrap_or_else(PoisonError::into_inner);
         // Retention cannot remove a cubin that is in use, so on a crowded disk they get half of the capture's room.
         let (disk, length) = (Disk::of(&self.root), bytes.len() as u64);

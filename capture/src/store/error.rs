@@ -21,6 +21,8 @@ pub enum CaptureError {
     Damaged { path: PathBuf, offset: u64, problem: String },
     #[error("{path} has been replaced by another capture since it was opened. Start this command again")]
     Replaced { path: PathBuf },
+    #[error("{path} was removed or moved during the recording, so nothing more is stored. Start the recording again")]
+    FolderLost { path: PathBuf },
     #[error("{path} is in use by a running collector. Stop that collector, or choose another directory with -o")]
     InUse { path: PathBuf },
     #[error("{path} already contains a capture. Choose another directory with -o, or remove this one")]

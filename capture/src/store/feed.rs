@@ -1,6 +1,8 @@
 //! What a writer publishes to the readers in its own process, so that they need not read its files.
 
 use std::collections::VecDeque;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -42,14 +44,26 @@ impl Snapshot {
 #[derive(Clone)]
 pub struct Feed {
     pub(super) root: Arc<Path>,
+    /// While it is open, no other folder can get its inode number.
+    folder: Arc<File>,
     latest: Arc<Mutex<Snapshot>>,
     /// Readers take turns, so that only one of them adds up the files.
     turn: Arc<Mutex<()>>,
 }
 
 impl Feed {
-    pub(super) fn new(root: &Path, first: Snapshot) -> Self {
-        Self { root: root.into(), latest: Arc::new(Mutex::new(first)), turn: Arc::default() }
+    pub(super) fn new(root: &Path, folder: File, first: Snapshot) -> Self {
+        Self { root: root.into(), folder: folder.into(), latest: Arc::new(Mutex::new(first)), turn: Arc::default() }
+    }
+
+    /// Fails if the capture was removed or moved. Another one may get its name, and writing would damage that.
+    pub fn check_folder(&self) -> Result<(), CaptureError> {
+        let identity = |found: Metadata| (found.dev(), found.ino());
+        let is_lost = match self.root.metadata() {
+            Ok(named) => self.folder.metadata().is_ok_and(|own| identity(own) != identity(named)),
+            Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+        };
+        if is_lost { Err(CaptureError::FolderLost { path: self.root.to_path_buf() }) } else { Ok(()) }
     }
 
     /// A reader holds this only to clone from it.

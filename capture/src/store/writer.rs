@@ -131,7 +131,11 @@ impl Writer {
             last_batch: index.last_batch(),
             index,
             segment: None,
-            feed: Feed::new(root, Snapshot { definitions, ..Snapshot::default() }),
+            feed: Feed::new(
+                root,
+                File::open(root).map_err(not_writable)?,
+                Snapshot { definitions, ..Snapshot::default() },
+            ),
             summary_begun: 0,
             latest_batches: VecDeque::new(),
             latest_bytes: 0,
@@ -217,6 +221,7 @@ impl Writer {
     /// Those that cannot be written now are tried again with the next call.
     pub fn append_definitions(&mut self, definitions: &[Definition]) -> Result<(), CaptureError> {
         self.publish_definitions(definitions);
+        self.feed.check_folder()?;
         self.definitions_file.append(definitions)?;
         if definitions.iter().any(outdates_others) {
             // Without room for a second file, the first serves as well.
@@ -227,6 +232,7 @@ impl Writer {
 
     /// A few notes fit even on a full disk.
     pub fn append_last_words(&mut self, notes: &[Definition]) -> Result<(), CaptureError> {
+        self.feed.check_folder()?;
         self.definitions_file.append_leaving_room(notes, 0).map(|()| self.publish_definitions(notes))
     }
 
@@ -264,6 +270,7 @@ impl Writer {
     }
 
     fn store_batch(&mut self, batch: &Batch, extent: Extent, now: u64) -> Result<(), CaptureError> {
+        self.feed.check_folder()?;
         self.definitions_file.check()?;
         let has_room = |open: &Segment| !self.retention.segment_is_full(open.bytes, now.abs_diff(open.begun));
         let path = self.root.join(EVENTS_FOLDER).join(format!("{:012}.{EXTENSION}", extent.first_batch));
@@ -304,6 +311,7 @@ impl Writer {
         if !self.has_recorded {
             return Ok(true);
         }
+        self.feed.check_folder()?;
         let fits = self.apply_retention(now, disposable);
         self.index.refresh(&self.root)?;
         self.publish_index();
@@ -352,6 +360,7 @@ impl Writer {
     /// Waits for the merge of summaries that [`Self::maintain`] may have begun.
     pub fn finish_merge(&mut self) -> Result<(), CaptureError> {
         self.merger.wait();
+        self.feed.check_folder()?;
         self.janitor().collect_merge().map(|()| self.publish_index())
     }
 
@@ -389,6 +398,7 @@ impl Writer {
     pub fn close_summary(&mut self) -> Result<(), CaptureError> {
         let open = self.feed.lock().totals.open.clone();
         let Some((first, last)) = open.batches else { return Ok(()) };
+        self.feed.check_folder()?;
         self.definitions_file.check()?;
         store_summary(&self.root, &open.summary, (first, last))?;
         let refreshed = self.index.refresh(&self.root);
@@ -409,6 +419,7 @@ impl Writer {
     /// Removes the capture's own files, and its directory if that leaves it empty.
     pub fn discard(self) -> Result<(), CaptureError> {
         drop(self.merger);
+        self.feed.check_folder()?;
         remove_capture(&self.root)
     }
 

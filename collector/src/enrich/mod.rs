@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use capture::{CodeStore, ModuleId, StackId, TextId};
+use capture::{CodeStore, Feed, ModuleId, StackId, TextId};
 use crossbeam_channel::{Receiver, Sender};
 
 use self::backlog::{Backlog, Ticket};
@@ -42,9 +42,9 @@ pub struct Enricher {
 }
 
 impl Enricher {
-    pub fn start(root: &Path, catalog: &SharedCatalog) -> std::io::Result<Self> {
+    pub fn start(root: &Path, feed: &Feed, catalog: &SharedCatalog) -> std::io::Result<Self> {
         let lister =
-            Lister { catalog: catalog.clone(), store: Arc::new(CodeStore::new(root)), must_stop: Arc::default() };
+            Lister { catalog: catalog.clone(), store: Arc::new(CodeStore::of_feed(feed)), must_stop: Arc::default() };
         let (listings, listing_queue) = crossbeam_channel::unbounded();
         let (sources, source_queue) = crossbeam_channel::unbounded();
         let (cubins, cubin_queue) = crossbeam_channel::bounded(CUBIN_QUEUE);
