@@ -49,6 +49,7 @@ impl Index {
             self.bytes -= entry.tile.as_ref().filter(|_| !stays).map_or(0, |tile| tile.bytes());
             stays
         });
+        self.exact.retain(|(place, _)| self.entries.contains_key(place));
         for part in parts {
             // A part that is known may have moved, to the copies around a slow step.
             let known = self.entries.remove(&(input, part.number()));
