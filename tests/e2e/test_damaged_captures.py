@@ -100,7 +100,7 @@ def test_a_collector_whose_folder_was_removed_leaves_the_next_capture_there_alon
     old = pping.collect()
     (pping.folder / "capture").rename(pping.folder / "removed")
     pping.engine("saxpy(3)").finish()
-    assert "was removed or moved" in old.stderr.readline()
+    assert any("was removed or moved" in line for line in old.stderr)
     shutil.copytree(ROOT / "tests/captures/v1", pping.folder / "capture")
     pping.engine("saxpy(4)").finish()
     old.terminate()

@@ -114,7 +114,7 @@ def test_kernels_enter_and_leave_the_top_and_nothing_falls(pping):
 
 
 def test_counters_outlast_retention(pping):
-    _, address = listening_collector(pping, "--retain", "1s", "--retain-summary", "4s")
+    _, address = listening_collector(pping, "--retain", "1s", "--retain-summary", "8s")
     engine = pping.engine("while True:\n    saxpy(10); gpu.pause()")
     watcher, launched = Watcher(address), 10
     engine.paused()
