@@ -27,6 +27,8 @@ pub struct Api {
     pub(crate) analysis: Mutex<Analysis>,
     /// With a reader of its own, so that a slice never waits for a report.
     timeline: Arc<Timeline>,
+    /// Likewise, since the first view needs a series and a report at once.
+    pub(crate) series: Mutex<(Reporter, Cache<Value>)>,
 }
 
 pub(crate) struct Analysis {
@@ -36,7 +38,6 @@ pub(crate) struct Analysis {
 
 pub(crate) struct Caches {
     reports: Cache<Report>,
-    pub series: Cache<Value>,
     pub requests: Cache<routes::requests::Known>,
 }
 
@@ -50,9 +51,9 @@ impl Api {
     pub(crate) fn with_timeline_of(span: Span, reporter: Reporter, names: Vec<String>, options: Options) -> Self {
         let origin = Origin::of(&reporter);
         let timeline = Arc::new(Timeline::new(reporter.clone(), options.rules.clone(), span));
-        let caches =
-            Caches { reports: Cache::new(CACHED_REPORTS), series: Cache::new(CACHED_SERIES), requests: Cache::new(1) };
-        Self { names, options, origin, analysis: Mutex::new(Analysis { reporter, caches }), timeline }
+        let caches = Caches { reports: Cache::new(CACHED_REPORTS), requests: Cache::new(1) };
+        let series = Mutex::new((reporter.clone(), Cache::new(CACHED_SERIES)));
+        Self { names, options, origin, analysis: Mutex::new(Analysis { reporter, caches }), timeline, series }
     }
 
     /// The JSON of `/api/v1/ROUTE?QUERY`. The query is encoded as in a URL.

@@ -119,8 +119,7 @@ def test_counters_outlast_retention(pping):
     watcher, launched = Watcher(address), 10
     engine.paused()
     # Each burst is counted in an update in which retention takes earlier ones away.
-    while launched < 40 or pping.report()["totals"]["launches"] == launched:
-        watcher.until_launches(launched)
+    while watcher.until_launches(launched) and (launched < 40 or pping.report()["totals"]["launches"] == launched):
         time.sleep(0.3)
         engine.resume()
         engine.paused()

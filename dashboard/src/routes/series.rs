@@ -11,7 +11,7 @@ use names::Rules;
 use serde_json::{Value, json};
 
 use crate::parameters::Subject;
-use crate::{Api, ApiError};
+use crate::{Api, ApiError, lock};
 
 /// What one of a collector's summaries covers.
 const SUMMARY_NS: u64 = 10_000_000_000;
@@ -39,7 +39,9 @@ pub fn answer(api: &Api, Request { points, trim, subject }: Request) -> Result<V
         }
         Ok(json!({"points": found.points, "launched": found.launched.map(Interval::from)}))
     };
-    api.origin.answer(Value::clone(&*api.cached(|caches| &mut caches.series, &subject, (points, trim), make)?))
+    let (reporter, cache) = &mut *lock(&api.series);
+    subject.pick(reporter)?;
+    api.origin.answer(Value::clone(&*cache.get_or_make(format!("{subject:?} {points} {trim}"), reporter, make)?))
 }
 
 #[derive(Default)]
