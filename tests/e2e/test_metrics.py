@@ -13,7 +13,9 @@ from web import serve
 
 def served(pping, *arguments):
     isolate(pping)
-    return Scrape(address_of(pping.start([pping.binary, "serve", *arguments, "--listen", "127.0.0.1:0"])))
+    address = address_of(pping.start([pping.binary, "serve", *arguments, "--listen", "127.0.0.1:0"]))
+    # On a busy machine the first update can take longer than a scrape waits for it.
+    return wait_until(lambda: (scrape := Scrape(address)).select("info") and scrape)
 
 
 def test_a_live_collector_serves_the_profile_times_the_launches(pping):
