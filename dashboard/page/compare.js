@@ -1,6 +1,6 @@
 // Two windows, ranges or inputs side by side.
 
-import { SELECTORS, parameter, parameters, queryString, to } from "./address.js";
+import { here, parameter, parameters, queryString, SELECTORS, to } from "./address.js";
 import { NEEDS_SERVER, get, messageOf, saved, server } from "./api.js";
 import { html } from "./dom.js";
 import { UNKNOWN, capitalized, count, duration, largest, percent, sentence, signed, words } from "./format.js";
@@ -30,6 +30,7 @@ const METRICS = [
   "samples",
 ];
 const MOST_ROWS = 15;
+const TOTALS_ADVICE = ", or compare with --totals";
 /** As many as the overview asks for, so that both share one answer. */
 const SERIES_POINTS = 48;
 
@@ -114,13 +115,23 @@ function sidesForm(inputs, sides, remark) {
 export async function compareView() {
   const inputs = await get("inputs");
   const [sides, remark] = await sidesInUse(inputs);
-  const diff = await get("diff", { ...sides, metric: parameter("metric"), top: MOST_ROWS, disjoint: "true" }).catch(
-    (error) => (error.cause ? Promise.reject(error) : messageOf(error)),
+  const choices = { metric: parameter("metric"), totals: parameter("totals"), top: MOST_ROWS, disjoint: "true" };
+  const diff = await get("diff", { ...sides, ...choices }).catch((error) =>
+    error.cause ? Promise.reject(error) : messageOf(error),
   );
   const form = sidesForm(inputs, sides, remark);
-  if (typeof diff === "string") return [form, failure(diff)];
+  if (typeof diff === "string") return [form, diff.endsWith(TOTALS_ADVICE) ? unmatchedSteps(diff) : failure(diff)];
   return [form, differences(diff, sides, diff.stalls.length ? await get("overview") : null)];
 }
+
+/** The sides had different traffic, which is an answer and not a failure. @param {string} message */
+const unmatchedSteps = (message) =>
+  panel(
+    "The steps cannot be compared",
+    {},
+    empty(message.slice(0, -TOTALS_ADVICE.length)),
+    !saved && html("p", {}, html("a", { href: here({ totals: "true" }) }, "Compare the totals instead")),
+  );
 
 /** @param {Change} change */
 const verdict = ({ verdict: name }) => explained(words(name), meaning(words(name)));

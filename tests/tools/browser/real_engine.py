@@ -47,6 +47,11 @@ def test_the_budget_leads_to_a_module_its_product_and_the_line_that_launched_it(
 
     for title in laptop.tour():
         laptop.assert_sound()
+        if title == "Compare" and laptop.panel("The steps cannot be compared").count():
+            # The two halves of a short run need not have the same traffic. The API refuses those with 422.
+            laptop.problems[:] = [problem for problem in laptop.problems if "422" not in problem]
+            laptop.follow(page.get_by_role("link", name="Compare the totals instead"))
+            expect(page.locator(".tiles dd").first).to_contain_text("%")
         if title == "Steps" and report["energy"]:
             phases = [row["phase"] for row in report["energy"]["phases"]]
             assert laptop.column("phase", "#energy")[: len(phases)] == phases
