@@ -48,6 +48,19 @@ def test_the_pages_types_are_those_of_the_schema(pping):
     assert (ROOT / "dashboard/page/report.d.ts").read_text() == current, "run `make page-types`"
 
 
+def test_the_schema_describes_every_type_field_and_enum_value(pping):
+    schema = json.loads(pping("schema").stdout)
+    parts = {schema["title"]: schema} | schema["$defs"]
+    for name, of in list(parts.items()):
+        parts |= {f"{name}.{field}": own for field, own in of.get("properties", {}).items()}
+        # An enum value with a description is a `const`. The others are listed together in an `enum`.
+        for choice in of.get("oneOf", [of]):
+            parts |= {f"{name}.{choice['const']}": choice} if "const" in choice else {}
+            parts |= {f"{name}.{value}": {} for value in choice.get("enum", [])}
+    assert {"Report.kernels", "Kernel.launches", "Bound.memory"} <= parts.keys()
+    assert [name for name, part in parts.items() if not part.get("description")] == []
+
+
 def test_a_capture_gives_the_command_lines_figures_on_every_route(pping):
     report = pping.run(ENGINE, sass=True)
     api = serve(pping, "capture")

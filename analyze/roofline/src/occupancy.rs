@@ -12,9 +12,13 @@ const REGISTER_UNIT: u64 = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Limiter {
+    /// The registers of an SM.
     Registers,
+    /// The shared memory of an SM.
     SharedMemory,
+    /// The maximum number of warps on an SM.
     Warps,
+    /// The maximum number of blocks on an SM.
     Blocks,
 }
 

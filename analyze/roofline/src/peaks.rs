@@ -15,11 +15,12 @@ use crate::opcode::{Operation, Precision};
 /// The peak rates of a device. Rates are for dense operations, and a multiply-add counts as two operations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Peaks {
-    /// Peak bytes per second between the GPU and its DRAM.
+    /// Peak bytes per second between the GPU and its DRAM. Null if unknown.
     pub dram_bytes_per_second: Option<f64>,
-    /// Peak bytes per second of the L1 caches of all SMs together.
+    /// Peak bytes per second of the L1 caches of all SMs together. Null if unknown.
     pub l1_bytes_per_second: Option<f64>,
-    /// Peak FLOP/s by precision, with 32-bit accumulators. Unsupported and unknown precisions are omitted.
+    /// Peak operations per second by precision, with 32-bit accumulators. Unsupported and unknown precisions are
+    /// omitted.
     pub operations_per_second: BTreeMap<Precision, f64>,
     /// How much faster the tensor cores are with FP16 accumulators or block scaling: 2 on GeForce cards, else 1.
     pub narrow_accumulator_gain: f64,

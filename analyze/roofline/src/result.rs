@@ -22,6 +22,7 @@ pub enum Bound {
 /// An estimated count for one launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Count {
+    /// The best estimate.
     pub value: u64,
     /// A range that should contain the true value at least 90% of the time.
     pub range: [u64; 2],
@@ -30,6 +31,7 @@ pub struct Count {
 /// An estimated rate or share.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Estimate {
+    /// The best estimate.
     pub value: f64,
     /// A range that should contain the true value at least 90% of the time.
     pub range: [f64; 2],
@@ -49,19 +51,23 @@ impl Estimate {
 /// The arithmetic of one precision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Operations {
+    /// The type of the inputs, and whether tensor cores do the arithmetic.
     pub precision: Precision,
+    /// The unit of the SM that does this arithmetic.
     pub pipe: Pipe,
-    /// For one launch. Null where the code does not show the size of its matrix instructions.
+    /// The operations in one launch. A multiply-add counts as two. Null where the code does not show the size of its
+    /// matrix instructions.
     pub count: Option<Count>,
 }
 
 /// The work divided by the measured time. A figure is null if its work or its peak rate is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Achieved {
-    /// The mean time of a launch.
+    /// The mean exclusive time of a launch.
     pub time_ns: f64,
+    /// The floating-point operations per second of the kernel's exclusive time.
     pub flops_per_second: Option<Estimate>,
-    /// Requested bytes: caches can serve more than DRAM does.
+    /// The bytes per second that threads request from global memory. Caches can serve more than DRAM does.
     pub bytes_per_second: Option<Estimate>,
     /// The utilization of the busiest arithmetic pipe, with each precision compared to its own peak.
     pub compute_roof_share: Option<Estimate>,
@@ -74,8 +80,9 @@ pub struct Achieved {
 /// The samples that arrived, compared with the number expected from the launches' duration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Coverage {
+    /// The number of PC samples that arrived.
     pub samples: u64,
-    /// Time x clock x SMs with a block / period.
+    /// The number of samples that was expected: time x clock rate x SMs with a block / sampling period.
     pub expected_samples: u64,
     /// The number of samples divided by the expected number.
     pub ratio: f64,
@@ -99,7 +106,7 @@ pub struct Roofline {
     pub bytes_range: Option<[u64; 2]>,
     /// A lower bound that counts only the instructions of known size.
     pub bytes_at_least: u64,
-    /// FLOPs per requested byte.
+    /// FLOPs per requested byte. Null if either is unknown, or if no bytes are requested.
     pub intensity: Option<f64>,
     /// What limits the kernel. Null only if the answer depends on an instruction of unknown size.
     pub bound: Option<Bound>,
@@ -117,13 +124,13 @@ pub struct Roofline {
     pub instruction_mix: BTreeMap<Pipe, f64>,
     /// Opcodes that ran and are not understood, with their shares of the issued instructions. They add no work.
     pub unknown_opcodes: BTreeMap<String, f64>,
-    /// Null when the launches were not timed.
+    /// The rates that the kernel reached. Null when the launches were not timed.
     pub achieved: Option<Achieved>,
     /// The share of cycles in which a scheduler with warps issued. Null without `_not_issued` counts.
     pub issue_slot_use: Option<f64>,
     /// The samples of issuing warps that the estimate is based on.
     pub selected_samples: u64,
-    /// Null when the launches were not timed or the clock is unknown.
+    /// How many of the expected samples arrived. Null when the launches were not timed or the clock is unknown.
     pub coverage: Option<Coverage>,
 }
 

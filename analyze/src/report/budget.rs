@@ -8,10 +8,12 @@ use super::Bound;
 /// The name of idle time that is not known to be a wait for the host.
 pub(crate) const IDLE: &str = "GPU idle";
 
+/// One part of the wall time of the mean step.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct BudgetPart {
     /// A module, a part of the engine, an operator, a kernel, or a kind of time outside kernels. Unique in its budget.
     pub name: String,
+    /// What the GPU does in this part.
     pub kind: BudgetKind,
     /// The time that this part adds to the mean step on one rank. Time in which kernels run concurrently is attributed
     /// to the earlier kernel.
@@ -19,18 +21,21 @@ pub struct BudgetPart {
     /// The time that the same work would take at the device's peak rates, calculated from shapes. Null if the work or
     /// the peaks are unknown, if the part computes nothing, or if the result would exceed the measured time.
     pub floor_ns: Option<u64>,
-    /// The peak rate that determines `floor_ns`. Null for a collective, which is limited by link bandwidth.
+    /// The peak rate that determines `floor_ns`. Null without `floor_ns`, and for a collective, which is limited by
+    /// link bandwidth.
     pub bound: Option<Bound>,
     /// The time is an estimate: it was not measured for this part in all of these steps.
     pub estimated: bool,
     /// `floor_ns` is based on an assumption, such as that tokens are routed evenly to experts.
     pub work_estimated: bool,
-    /// Such as `32 x 12288 x 4096`; for idle time, the host's code or the causes.
+    /// The size of the work, such as `32 x 12288 x 4096`; for idle time, the host's code or the causes. Null if
+    /// unknown.
     pub detail: Option<String>,
-    /// Kernel launches in the mean step.
+    /// Kernel launches in the mean step on one rank. Null for a part that has no known kernels.
     pub launches: Option<f64>,
-    /// The class and the name of its kernel with the most time.
+    /// The class of `kernel`, such as `gemm`. Null for a part that has no known kernels.
     pub class: Option<String>,
+    /// The `name` of this part's kernel with the most time. Null for a part that has no known kernels.
     pub kernel: Option<String>,
     /// The names of all its kernels.
     #[serde(skip)]
@@ -42,17 +47,22 @@ pub struct BudgetPart {
     pub padding_over_floor: f64,
 }
 
+/// What the GPU does in a part of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BudgetKind {
+    /// Kernels other than communication.
     #[default]
     Compute,
     /// Communication that overlaps no compute. It includes the wait for other ranks where that cannot be separated.
     Communication,
+    /// Time in collectives before the last rank had joined.
     WaitingForRanks,
+    /// Copies and memsets that overlap no kernel.
     Copies,
-    /// The profiler's pauses.
+    /// Nothing ran, and reading the PC sample buffer blocked the engine's thread.
     Profiler,
+    /// Nothing ran on the GPU.
     Idle,
     /// Steps whose kernels were not all timed.
     Unknown,
@@ -80,16 +90,19 @@ pub struct KernelChain {
 /// A kernel's place in a graph.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct GraphPosition {
-    /// Counted from 1, by time. Graphs that run the same kernels with other grids are one.
+    /// The graph's number, counted from 1 for the graph with the most time. Graphs that run the same kernels with other
+    /// grids count as one.
     pub graph: usize,
     /// The number of replays that the figures cover. In a long capture these are the latest replays.
     pub replays: u64,
     /// How often the graph repeats its layer; 1 if none was found.
     pub layers: usize,
-    /// Counted from 1: what runs before the layers, one layer, and what runs after them.
+    /// The kernel's place in the graph, counted from 1: first what runs before the layers, then one layer, then what
+    /// runs after them.
     pub position: usize,
     /// How often this position occurs in one replay.
     pub repeats: u64,
+    /// The class of the kernel with the most time at this position, such as `gemm`.
     pub class: String,
     /// The name of its kernel with the most time.
     #[serde(skip)]

@@ -7,21 +7,24 @@ use serde::Serialize;
 
 use super::{Frame, SampleShare};
 
+/// The launches of a kernel that have the same host stack and the same torch module.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CallSite {
+    /// The number of launches, including those in graph replays.
     pub launches: u64,
+    /// The sum of their durations. Null if none was timed.
     pub time_ns: Option<u64>,
     /// The kernel ran in a CUDA graph, and `frames` is the stack that captured it.
     pub via_graph: bool,
-    /// Innermost first. Empty if the launch or its stack was not recorded. Under torch.compile they include the model's
-    /// calls that were traced.
+    /// The host stack, innermost frame first. Empty if the launch or its stack was not recorded. Under torch.compile it
+    /// includes the model's calls that were traced.
     pub frames: Vec<Arc<Frame>>,
     /// The stack was deeper than the limit, and its outer frames are missing.
     pub truncated: bool,
-    /// The first frame outside framework code. For a graph whose capture was not recorded, the first such frame of its
-    /// replay.
+    /// The innermost frame outside framework code. For a graph whose capture was not recorded, that frame of its
+    /// replay. Null if there is no such frame.
     pub headline: Option<Arc<Frame>>,
-    /// The classes of the torch modules above the headline, outermost first.
+    /// The classes of the torch modules that enclose the `headline` frame, outermost first.
     pub modules: Vec<String>,
     #[serde(flatten)]
     pub owner: ModuleName,
@@ -40,12 +43,12 @@ pub struct CallSite {
 /// The torch module that a launch belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 pub struct ModuleName {
-    /// The module's name in `named_modules()` of its model, such as `model.layers.1.mlp.down_proj`.
+    /// The module's name in `named_modules()` of its model, such as `model.layers.1.mlp.down_proj`. Null if unknown.
     pub module_path: Option<String>,
-    /// The module's class. It can be known even if the path is not.
+    /// The module's class, or null if unknown. It can be known even if the path is not.
     pub module_class: Option<String>,
-    /// The class of that model. A process can run several, such as a draft model beside the served one. A second model
-    /// of the same class has ` #2` after it.
+    /// The class of the module's model, or null if unknown. A process can run several, such as a draft model beside the
+    /// served one. A second model of the same class has ` #2` after it.
     pub model_class: Option<String>,
 }
 
@@ -100,25 +103,35 @@ impl CallSite {
     }
 }
 
-/// The call sites with the same headline and the same folded module count as one. This is the one with the most time.
+/// A kernel's call site with the most time. Call sites count as one if they have the same `headline` frame, and their
+/// module paths differ only in numbers, as those of a model's layers do.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct MainCallSite {
-    /// For people: the headline, and the folded module if that is known.
+    /// The `headline` frame and the module, for people to read.
     pub label: String,
+    /// The innermost frame outside framework code, or else the innermost frame. Null without a stack.
     pub headline: Option<Frame>,
-    /// With `*` for each number: `model.layers.*.mlp.down_proj`.
+    /// The torch module's path with `*` for each number, such as `model.layers.*.mlp.down_proj`. Null if unknown.
     pub module: Option<String>,
+    /// The number of the kernel's launches from this call site.
     pub launches: u64,
+    /// The exclusive time of those launches. Null if none was timed.
     pub own_time_ns: Option<u64>,
     /// How many other such call sites the kernel has.
     pub others: usize,
 }
 
+/// A host stack that launched a CUDA graph, with the figures of one call site's kernel in those replays.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ReplaySite {
+    /// How often the kernel ran in those replays.
     pub launches: u64,
+    /// The sum of the kernel's durations in those replays. Null if none was timed.
     pub time_ns: Option<u64>,
+    /// The stack of the graph launch, innermost frame first. Empty if it was not recorded.
     pub frames: Vec<Arc<Frame>>,
+    /// The stack was deeper than the limit, and its outer frames are missing.
     pub truncated: bool,
+    /// The innermost frame outside framework code. Null if there is no such frame.
     pub headline: Option<Arc<Frame>>,
 }

@@ -5,17 +5,27 @@ use serde::Serialize;
 
 use super::Owner;
 
+/// The operation that a communication kernel performs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CollectiveKind {
+    /// Every rank gets the reduction, such as the sum, of all ranks' data.
     AllReduce,
+    /// Every rank gets the data of all ranks.
     AllGather,
+    /// Each rank gets one part of the reduction of all ranks' data.
     ReduceScatter,
+    /// Each rank sends different data to each other rank.
     AllToAll,
+    /// One rank sends the same data to all others.
     Broadcast,
+    /// One rank gets the reduction of all ranks' data.
     Reduce,
+    /// One rank gets the data of all ranks.
     Gather,
+    /// One rank sends a different part of its data to each rank.
     Scatter,
+    /// Point-to-point sends and receives.
     SendReceive,
     /// Tokens go to the ranks of their experts.
     Dispatch,
@@ -60,20 +70,24 @@ impl CollectiveKind {
     }
 }
 
+/// The kind and size of a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Collective {
+    /// The operation, such as `all_reduce`.
     pub kind: CollectiveKind,
-    /// Its message, as nccl-tests count it: for an all-gather or a reduce-scatter, the parts of all ranks together.
+    /// The message size of one launch, as nccl-tests count it: for an all-gather or a reduce-scatter, the parts of all
+    /// ranks together. Null if unknown.
     pub bytes: Option<u64>,
-    /// The size was not recorded. It is the tokens of such steps, on average, times the model's hidden state.
+    /// The size was not recorded. It is the mean token count of such steps times the size of the model's hidden state.
     pub bytes_estimated: bool,
-    /// The number of ranks that take part.
+    /// The number of ranks that take part. Null if unknown.
     pub ranks: Option<u64>,
-    /// Such as `ring`, `tree`, `one-shot`, `two-shot` or `multimem`.
+    /// Such as `ring`, `tree`, `one-shot`, `two-shot` or `multimem`. Null if unknown.
     pub algorithm: Option<&'static str>,
-    /// Such as `LL`, `Simple` or `Lamport`.
+    /// Such as `LL`, `Simple` or `Lamport`. Null if unknown.
     pub protocol: Option<&'static str>,
-    /// NCCL runs several algorithms and protocols in one kernel, so those two are inferred from its name and its block.
+    /// `algorithm` and `protocol` are inferred from the kernel's name and block size, because NCCL runs several of them
+    /// in one kernel.
     pub algorithm_estimated: bool,
 }
 
@@ -92,6 +106,7 @@ pub struct CollectiveSize {
     pub collective: Collective,
     /// A `name` in `kernels`.
     pub kernel: String,
+    /// The number of launches. Each rank's launch counts separately.
     pub launches: u64,
     /// The exclusive time of these launches, without the excluded wait at the start of the recording.
     pub time_ns: u64,
@@ -102,35 +117,41 @@ pub struct CollectiveSize {
     /// Some ranks are missing from the inputs, so the transfer time may include waiting, and the bandwidths are lower
     /// bounds.
     pub may_include_waiting: bool,
-    /// The time is estimated from graph replays that were timed as a whole.
+    /// All of the time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
-    /// `bytes` divided by `mean_transfer_ns`.
+    /// `bytes` divided by the mean transfer time in seconds. Null if the size is unknown.
     pub algorithm_bytes_per_second: Option<f64>,
-    /// The algorithm bandwidth, scaled as in nccl-tests so that it can be compared with the speed of a link.
+    /// The algorithm bandwidth, scaled as in nccl-tests so that it can be compared with the speed of a link. Null if
+    /// that bandwidth or the scale factor is unknown.
     pub bus_bytes_per_second: Option<f64>,
 }
 
 /// The time in expert kernels (the class `moe`) of ranks that run collectives together, in one phase.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ExpertBalance {
-    /// Null outside steps.
+    /// The phase of the steps, such as `decode`. Null for work outside steps.
     pub phase: Option<&'static str>,
+    /// The number of steps that ran these layers. Null for work outside steps.
     pub steps: Option<u64>,
-    /// The intervals between two collectives in which all the ranks ran experts.
+    /// The number of layer executions: intervals between two collectives in which all the ranks ran experts.
     pub layers: u64,
-    /// Over those layers: the time of the mean rank, and by how much each layer's slowest rank exceeded it.
+    /// The mean of the ranks' `time_ns`. It is a total over all of `layers`.
     pub mean_ns: u64,
+    /// The time by which each layer's slowest rank exceeded the mean of the ranks, added up over `layers`.
     pub imbalance_ns: u64,
+    /// `imbalance_ns` divided by `steps`. Null for work outside steps.
     pub imbalance_per_step_ns: Option<u64>,
     /// The ranks, with the most time first.
     pub ranks: Vec<ExpertRank>,
 }
 
+/// One rank's time in expert kernels.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ExpertRank {
     #[serde(flatten)]
     pub owner: Owner,
+    /// The exclusive time of its expert kernels, added up over the layers.
     pub time_ns: u64,
-    /// The layers in which it took longer than all the others.
+    /// The number of layer executions in which it took longer than all the other ranks.
     pub slowest_in: u64,
 }

@@ -3,14 +3,16 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// A frame of a host call stack.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 pub struct Frame {
     /// `python` or `native`.
     pub kind: &'static str,
-    /// `library+0xaddress` where a native frame has no symbol.
+    /// The function's name, or `library+0xaddress` where a native frame has no symbol.
     pub function: String,
+    /// The source file. Null if unknown, as in native code without debug information.
     pub file: Option<String>,
-    /// The line of the call.
+    /// The line of the call. Null if unknown.
     pub line: Option<u32>,
     /// A native frame's library or program.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,30 +3,36 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// Why the GPUs were idle. Times and counts are added up over all GPUs and processes.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Idle {
-    /// The times of the causes add up to the idle time.
+    /// The idle time by cause, longest first. The times add up to the idle time.
     pub causes: Vec<IdleCause>,
     /// What the launching thread ran while the GPU waited for it: the causes `host_late` and `synchronization`.
     pub host_code: Vec<HostCode>,
-    /// Where the host waited for the GPU, by the idle time that followed.
+    /// The calls in which the host waited for the GPU, sorted by the idle time that followed.
     pub synchronizations: Vec<Synchronization>,
-    /// Gaps under a millisecond before an operation that was launched by itself, outside a graph.
+    /// The number of gaps under a millisecond before an operation that was launched by itself, outside a graph. Only
+    /// gaps with `host_late` or `launch_latency` time count.
     pub launch_gaps: u64,
     /// The time of those gaps that is attributed to `host_late` and `launch_latency`.
     pub launch_gaps_ns: u64,
 }
 
+/// The idle time within the steps of one phase.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PhaseIdle {
+    /// `prefill`, `decode`, `mixed` or `other`.
     pub phase: &'static str,
     /// The number of steps that the timeline covers, counted separately for each rank.
     pub steps: u64,
+    /// The wall time of those steps that the timeline covers, busy or idle, added up over all ranks.
     pub wall_ns: u64,
     #[serde(flatten)]
     pub idle: Idle,
 }
 
+/// Why a GPU was idle between two operations, which are kernels, copies or memsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum GapCause {
@@ -44,13 +50,17 @@ pub enum GapCause {
     BetweenSteps,
     /// Another recorded process was using the GPU.
     OtherProcess,
-    /// The next operation's launch was not recorded, or was much earlier.
+    /// The next operation's launch was not recorded or was much earlier, or the host's and the GPU's clocks differ too
+    /// much to tell.
     Unexplained,
 }
 
+/// The idle time that has one cause.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct IdleCause {
+    /// Why the GPU was idle.
     pub cause: GapCause,
+    /// The total idle time with this cause.
     pub time_ns: u64,
     /// The number of gaps that this cause contributes to.
     pub gaps: u64,
@@ -64,26 +74,33 @@ pub struct Place {
     /// `call`, `component`, `python`, `native`, `operator`, `range`, `between` two launches' call sites, or
     /// `sampled`: what samples of the thread showed in a long gap. The time of that is an estimate.
     pub kind: &'static str,
+    /// The source file. Null if unknown, or if this is not a place in source code.
     pub file: Option<String>,
+    /// The line number in `file`. Null if unknown.
     pub line: Option<u32>,
 }
 
+/// Host code that ran while the GPU was idle and waited for the host.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HostCode {
     #[serde(flatten)]
     pub place: Place,
+    /// The GPU's idle time during which the launching thread ran this code.
     pub time_ns: u64,
 }
 
+/// The calls from one place in which the host waited for the GPU.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Synchronization {
-    /// Such as `cudaStreamSynchronize`, or a copy that blocks.
+    /// The CUDA function, such as `cudaStreamSynchronize`, or a copy that blocks.
     pub call: String,
+    /// The host code that made the calls. Null if unknown.
     pub site: Option<Place>,
+    /// The number of waits. A blocking copy and the synchronization right after it count as one.
     pub count: u64,
-    /// How long the host was blocked.
+    /// The total time for which the host was blocked.
     pub wait_ns: u64,
-    /// The idle time that came right after.
+    /// The total GPU idle time that came right after these waits.
     pub idle_ns: u64,
     /// The part of `idle_ns` that the host could have avoided by working ahead: for each gap, at most the time it was
     /// blocked.

@@ -7,39 +7,51 @@ use serde::Serialize;
 
 use super::{Frame, Place};
 
+/// The device memory that one process used on one GPU, or that was used on the whole GPU.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Memory {
+    /// An `index` in the report's devices.
     pub device: u32,
-    /// Null where the figures are NVML's.
+    /// The process id. Null where the figures are NVML's.
     pub pid: Option<u32>,
+    /// The rank of the process. Null if it has none, and where the figures are NVML's.
     pub rank: Option<u32>,
     /// `allocations` of one process, or where none were recorded `nvml`, which reads the whole device.
     pub source: &'static str,
+    /// The most memory that was in use at one time.
     pub peak_bytes: u64,
+    /// The timestamp of that peak. Null if NVML's reading of it is not among the individual events that were read.
     pub peak_at_ns: Option<u64>,
-    /// The highest level in each of up to 100 equal intervals of the individual events that were read, where it is
-    /// known.
+    /// The highest memory use in each of up to 100 equal intervals. It covers only the individual events that were
+    /// read.
     pub over_time: Vec<MemoryLevel>,
-    /// Sorted by the memory that each call site held at the peak.
+    /// The stacks that allocated memory, sorted by what each held at the peak. Empty where the figures are NVML's.
     pub sites: Vec<MemorySite>,
 }
 
+/// The device memory in use during one interval.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct MemoryLevel {
+    /// The timestamp at which the interval begins.
     pub time_ns: u64,
+    /// The most memory that was in use in the interval.
     pub bytes: u64,
 }
 
+/// The device memory that was allocated from one host stack.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct MemorySite {
+    /// The innermost frame outside framework code, or else the innermost frame. Null without a stack.
     pub site: Option<Place>,
-    /// Innermost first.
+    /// The host stack, innermost frame first.
     pub frames: Vec<Arc<Frame>>,
+    /// The memory from this stack that was still allocated at the process's peak.
     pub at_peak_bytes: u64,
-    /// The allocations, like the allocated and freed bytes, are counted within the time window.
+    /// The number of allocations within the time window.
     pub allocations: u64,
+    /// The total size of those allocations.
     pub allocated_bytes: u64,
-    /// The bytes that were freed of what this site allocated at any time.
+    /// The bytes that were freed within the time window, of what this stack allocated at any time.
     pub freed_bytes: u64,
     /// The time from this site's first allocation to its last, as a share of the time in which the process launched
     /// work after start-up.

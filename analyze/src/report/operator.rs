@@ -14,30 +14,37 @@ pub struct OperatorFigures {
     pub operator: Option<String>,
     /// The shapes of its inputs, in order; an input that is not a tensor has no sizes. Null if they were not recorded.
     pub shapes: Option<Vec<Vec<u64>>>,
-    /// One call in a few words. For a matrix multiplication, M x N x K.
+    /// The size of one call in a few words. For a matrix multiplication, M x N x K. Null if unknown.
     pub size: Option<String>,
+    /// The number of calls of the operator. Null if the operator is unknown.
     pub calls: Option<u64>,
-    /// The modules that call it, hottest first.
+    /// The torch modules that call the operator, with the most time first.
     pub modules: Vec<String>,
-    /// What the shapes imply, padding included. A multiply-add counts as two. Null too where data is only moved.
+    /// The floating-point operations of all calls, calculated from the shapes, with padding. A multiply-add counts as
+    /// two. Null if unknown, or if the operator only moves data.
     pub flops: Option<f64>,
-    /// The bytes moved if each input is read once and each output is written once.
+    /// The bytes that all calls move, if each input is read once and each output is written once. Null if unknown.
     pub bytes: Option<f64>,
+    /// `flops` divided by the kernels' total duration in seconds. Null if either is unknown.
     pub flops_per_second: Option<f64>,
+    /// `bytes` divided by the kernels' total duration in seconds. For a collective, the wait for late ranks is left
+    /// out. Null if either is unknown.
     pub bytes_per_second: Option<f64>,
     /// The share of the FLOPs, or else of the bytes, that is spent on rows added as padding for a CUDA graph.
     pub padding_share: Option<f64>,
     /// The work is based on an assumption, such as that tokens are routed evenly to experts.
     pub work_estimated: bool,
-    /// The least time that the device needs for the work without its padding.
+    /// The time that all calls would take at the device's peak rates, without padding. Null if the work or the peaks
+    /// are unknown.
     pub floor_ns: Option<u64>,
-    /// Which of the device's peaks sets that time.
+    /// The peak rate that determines `floor_ns`. Null if unknown.
     pub bound: Option<Bound>,
-    /// `floor_ns` divided by `time_ns`. Null if that is above 1.
+    /// `floor_ns` divided by the measured time. Null if either is unknown, or if the result is above 1.
     pub share_of_peak: Option<f64>,
     /// It ran faster than the peak allows: a cache held its data, or the formula does not fit it.
     pub above_peak: bool,
-    /// What PC samples say of its main kernel.
+    /// The work of the operator's kernel with the most time, estimated from PC samples. Null if that kernel has no
+    /// roofline, or if the operator is unknown.
     pub from_samples: Option<SampledWork>,
 }
 
@@ -46,11 +53,17 @@ pub struct OperatorFigures {
 pub struct SampledWork {
     /// A `name` in `kernels`.
     pub kernel: String,
+    /// The floating-point operations of a mean launch, estimated from PC samples. Null where the code does not show the
+    /// size of its matrix instructions.
     pub flops: Option<u64>,
+    /// The floating-point operations of a mean launch, calculated from the operators' shapes, with padding. Null unless
+    /// the work of all the kernel's calls is known.
     pub flops_from_shapes: Option<f64>,
+    /// What limits the kernel, according to the samples. Null if they do not show it.
     pub bound: Option<Bound>,
+    /// The share of its limiting peak rate that the kernel reaches, according to the samples. Null if unknown.
     pub roof_share: Option<Estimate>,
-    /// How the two contradict each other, if they do.
+    /// How the figures from samples and from shapes contradict each other. Null if they do not.
     pub disagreement: Option<String>,
 }
 

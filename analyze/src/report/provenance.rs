@@ -6,9 +6,11 @@ use capture::Span;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// Where the data comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SourceKind {
+    /// pping recorded all of the data on real GPUs.
     Gpu,
     /// At least part of the data comes from the stand-in driver, and is not a measurement.
     Simulated,
@@ -16,10 +18,12 @@ pub enum SourceKind {
     Import,
 }
 
+/// How the data was recorded.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Source {
+    /// Whether the data was recorded on a GPU, simulated or imported.
     pub kind: SourceKind,
-    /// What really ran: `sample`, `trace`, both or neither.
+    /// The modes that really ran: `sample` (PC sampling), `trace`, both or neither.
     pub modes: Vec<&'static str>,
     /// Each thing that was switched off or went wrong, with its cause and fix.
     pub notes: Vec<String>,
@@ -27,22 +31,28 @@ pub struct Source {
     pub live: bool,
 }
 
-/// If processes differ, this describes the first one. `processes` has the environment of each process.
+/// The versions and settings of the recording. If processes differ, this describes the first one. `processes` has the
+/// environment of each process.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Environment {
+    /// The version of pping that recorded the capture. Null for an imported file.
     pub pping_version: Option<String>,
-    /// `torch.profiler`, `Nsight Systems`, `JAX` or `Proton`.
+    /// The profiler that wrote an imported file: `torch.profiler`, `Nsight Systems`, `JAX` or `Proton`. Null for
+    /// pping's own recordings.
     pub imported_from: Option<String>,
+    /// The name of the machine. Null if unknown.
     pub host: Option<String>,
-    /// With `<redacted>` for each value that is not known to be harmless.
+    /// The profiled command line, with `<redacted>` for each value that is not known to be harmless.
     pub command: Vec<String>,
-    /// The version of the NVIDIA kernel module.
+    /// The version of the NVIDIA kernel module. Null if unknown.
     pub driver_version: Option<String>,
-    /// The newest CUDA release that the driver runs.
+    /// The newest CUDA release that the driver runs. Null if unknown.
     pub cuda_driver_version: Option<String>,
-    /// As `cuptiGetVersion` gives it.
+    /// CUPTI's version as `cuptiGetVersion` gives it. Null if unknown.
     pub cupti_version: Option<u32>,
+    /// The release that `cupti_version` stands for, such as `13.0.1`. Null if unknown.
     pub cupti_release: Option<String>,
+    /// The path of the CUPTI library that was loaded. Null if unknown.
     pub cupti_path: Option<String>,
     /// Versions of the engine's Python packages.
     pub packages: BTreeMap<String, String>,
@@ -50,10 +60,13 @@ pub struct Environment {
     pub settings: BTreeMap<String, serde_json::Value>,
 }
 
-/// Nanoseconds since 1970; of a file that states no date, on its own clock.
+/// A period between two timestamps. They are nanoseconds since 1970, or on an imported file's own clock if it states no
+/// date.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Interval {
+    /// The timestamp at which the period begins.
     pub from_ns: u64,
+    /// The timestamp at which the period ends.
     pub to_ns: u64,
 }
 
@@ -63,36 +76,42 @@ impl From<Span> for Interval {
     }
 }
 
+/// The period that a report covers, and the periods for which its inputs have data.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Window {
     /// From the first event in the report to the last. Kernels count when they were launched, samples when their buffer
-    /// was read.
+    /// was read. Null without events.
     pub events: Option<Interval>,
-    /// The period for which the capture has individual events. Any time window within it is exact.
+    /// The period for which the capture has individual events. Any time window within it is exact. Null if it has none.
     pub retained_events: Option<Interval>,
-    /// The period for which the capture has summaries.
+    /// The period for which the capture has summaries. Null if it has none.
     pub retained_summaries: Option<Interval>,
     /// The periods around unusually slow steps, whose individual events are kept as long as summaries.
     pub retained_spikes: Vec<Interval>,
 }
 
+/// A GPU.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Device {
     /// The CUDA ordinal, or the next free number where processes number their GPUs differently.
     pub index: u32,
+    /// The GPU's model, such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
+    /// The compute capability, such as `9.0`. Null if unknown.
     pub compute_capability: Option<String>,
+    /// The number of streaming multiprocessors (SMs). Null if unknown.
     pub sm_count: Option<u64>,
+    /// The GPU's UUID. Null if unknown.
     pub uuid: Option<String>,
     /// The other attributes that the driver reports.
     pub attributes: BTreeMap<String, u64>,
-    /// The peak rates calculated from the attributes, at the rated clocks. For an imported file they come from the
-    /// datasheet.
+    /// The peak rates calculated from the attributes, at the rated clocks. For an imported file without clock rates
+    /// they come from the datasheet.
     pub peaks: Option<roofline::Peaks>,
     /// NVML's readings of the whole device, four per second. Names without a unit are shares; a reading that the device
-    /// lacks is null.
+    /// lacks is null. The whole field is null if there are no readings.
     pub metrics: Option<BTreeMap<&'static str, Option<Level>>>,
-    /// Why there are no readings.
+    /// Why there are no readings. Null if there are some, and usually for an imported file.
     pub metrics_missing: Option<String>,
 }
 
@@ -102,29 +121,41 @@ impl Device {
     }
 }
 
+/// The readings of one NVML metric in the time window. The metric's name gives the unit.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Level {
+    /// The mean of the readings.
     pub mean: f64,
+    /// The lowest reading.
     pub min: f64,
+    /// The highest reading.
     pub max: f64,
+    /// The number of readings.
     pub readings: u64,
 }
 
+/// A profiled process.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Process {
+    /// The process id.
     pub pid: u32,
+    /// The name of the process, such as `VLLM::Worker_TP0`.
     pub name: String,
-    /// Its job in the engine, such as `api server`, `engine core` or `worker`.
+    /// Its job in the engine, such as `api server`, `engine core` or `worker`. Null if unknown.
     pub role: Option<String>,
-    /// Among all the GPU processes of its engine or job.
+    /// Its rank among all the GPU processes of its engine or job. Null if it has none.
     pub rank: Option<u32>,
+    /// The number of ranks in its engine or job. Null if unknown.
     pub world_size: Option<u32>,
     /// Its rank in each kind of parallelism: `tp`, `pp`, `dp`, `ep`.
     pub parallel: BTreeMap<String, u32>,
+    /// The name of its machine. Empty if unknown.
     pub host: String,
+    /// Its command line, with `<redacted>` for each value that is not known to be harmless.
     pub command: Vec<String>,
-    /// Indices in `devices`.
+    /// The `index` of each GPU that it uses.
     pub devices: Vec<u32>,
+    /// The modes that really ran in it: `sample` (PC sampling), `trace`, both or neither.
     pub modes: Vec<&'static str>,
     /// Its versions and settings.
     pub facts: BTreeMap<String, String>,

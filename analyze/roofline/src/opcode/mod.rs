@@ -16,8 +16,11 @@ pub enum Pipe {
     Fma,
     /// Integer addition, logic, comparisons and moves.
     Alu,
+    /// FP16 and BF16 arithmetic outside the tensor cores.
     Fp16,
+    /// FP64 arithmetic outside the tensor cores.
     Fp64,
+    /// Matrix instructions on the tensor cores, and access to tensor memory.
     Tensor,
     /// Transcendental functions, conversions and bit counts.
     Special,
@@ -25,11 +28,13 @@ pub enum Pipe {
     LoadStore,
     /// Copies by the tensor memory accelerator.
     BulkCopy,
+    /// Texture and surface instructions.
     Texture,
     /// Work done once for the whole warp.
     Uniform,
     /// Branches, barriers, constants and special registers.
     Control,
+    /// An opcode that this release does not know.
     Unknown,
 }
 
@@ -37,19 +42,29 @@ pub enum Pipe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
+    /// FP64 outside the tensor cores.
     Fp64,
+    /// FP32 outside the tensor cores.
     Fp32,
-    /// FP16 and BF16 off the tensor cores.
+    /// FP16 and BF16 outside the tensor cores.
     Fp16,
+    /// FP64 on the tensor cores.
     TensorFp64,
+    /// TF32 on the tensor cores.
     TensorTf32,
+    /// FP16 on the tensor cores.
     TensorFp16,
+    /// BF16 on the tensor cores.
     TensorBf16,
-    /// FP8, and narrower types that run at its rate.
+    /// FP8 on the tensor cores, and narrower types that run at its rate.
     TensorFp8,
+    /// FP4 on the tensor cores.
     TensorFp4,
+    /// 8-bit integers on the tensor cores.
     TensorInt8,
+    /// 4-bit integers on the tensor cores.
     TensorInt4,
+    /// Single bits on the tensor cores.
     TensorBinary,
 }
 
