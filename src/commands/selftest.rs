@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use analyze::query::parse_duration;
 use anyhow::{Result, anyhow};
 use checks::{Machine, Plan, Progress};
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::recording::{Variables, unused_path};
 use crate::{children, embedded, output};
@@ -25,7 +25,7 @@ pub struct Args {
     json: bool,
     /// Run only these experiments
     #[arg(long, value_name = "ID,…", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(checks::experiment_ids()))]
+    #[arg(value_parser = experiment_parser())]
     only: Vec<String>,
     /// Stop after this time, even if experiments remain. The most important experiments run first
     #[arg(long, value_name = "DURATION", default_value = "9m", value_parser = parse_duration)]
@@ -40,6 +40,10 @@ pub struct Args {
     /// On the stand-in driver, run the same large model and long loops as on a real GPU
     #[arg(long)]
     full_size: bool,
+}
+
+fn experiment_parser() -> PossibleValuesParser {
+    PossibleValuesParser::new(checks::experiment_titles().map(|(id, title)| PossibleValue::new(id).help(title)))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

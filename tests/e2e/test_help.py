@@ -44,6 +44,13 @@ def test_each_command_has_examples_and_all_of_them_parse(pping):
     assert is_refused(pping, ["report", "capture", "--by", "colour"]) and is_refused(pping, ["export", "capture"])
 
 
+def test_the_self_tests_help_gives_the_question_of_each_experiment(pping):
+    listed = dict(re.findall(r"^ +- (\w+): +(.+)$", pping("selftest", "--help").stdout, re.MULTILINE))
+    refusal = pping("selftest", "--only", "nonsense", status=2).stderr
+    assert list(listed) == re.findall(r"\w+", refusal.split("[possible values:")[1].split("]")[0])
+    assert listed["durations"] == "Do kernel times agree with CUDA events?"
+
+
 def test_the_launcher_gives_examples_and_leaves_the_help_to_vllm(pping):
     (pping.folder / "vllm").write_text('#!/bin/sh\necho "usage: vllm $*"\n')
     (pping.folder / "vllm").chmod(0o755)

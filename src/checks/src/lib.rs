@@ -28,5 +28,5 @@ pub use error::Error;
 pub use lab::{Plan, Verdict};
 pub use machine::{Host, Machine};
 pub use runner::Variables;
-pub use selftest::{Progress, experiment_ids, self_test};
+pub use selftest::{Progress, experiment_titles, self_test};
 pub use trial::{SamplerTrial, TrialOutcome, try_sampler};

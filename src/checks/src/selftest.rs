@@ -27,8 +27,9 @@ pub enum Progress<'a> {
     Text(&'a str),
 }
 
-pub fn experiment_ids() -> impl Iterator<Item = &'static str> {
-    experiments::ALL.iter().map(|experiment| experiment.id)
+/// The id and the title of each experiment, in the order in which they run.
+pub fn experiment_titles() -> impl Iterator<Item = (&'static str, &'static str)> {
+    experiments::ALL.iter().map(|experiment| (experiment.id, experiment.title))
 }
 
 /// Returns the verdict, and whether all of it reached the archive.
