@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use collector::Trigger;
+use sorting::SortRows;
 
 /// `None` for any number.
 #[derive(Clone, Copy)]
@@ -39,7 +40,7 @@ pub fn parse_steps(text: &str) -> Result<StepList, &'static str> {
     }
     let items = text.trim().strip_suffix(',').unwrap_or(text).split(',');
     let mut steps = items.map(analyze::query::parse_counts).collect::<Result<Vec<_>, _>>()?;
-    steps.sort_by_key(|steps| *steps.start());
+    steps.sort_rows_by_key(|steps| *steps.start());
     steps.dedup_by(|next, kept| {
         let overlaps = next.start() <= kept.end();
         if overlaps {

@@ -1,6 +1,7 @@
 //! What the reading commands share: their inputs, told apart by content, and how to read them.
 
 use std::ffi::OsStr;
+use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -132,6 +133,10 @@ impl Reading {
         drop(spinner);
         Ok(Reporter::new(sources))
     }
+}
+
+pub fn row_count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "use a whole number of 1 or more")
 }
 
 /// The same input twice would double every figure.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use capture::{Code, Listing};
 use foldhash::HashMap;
+use sorting::SortRows;
 use symbolize::{Cubin, Location, Resources};
 
 /// A function's structure, for one size of block.
@@ -108,7 +109,7 @@ impl ModuleCode {
             };
             let mut accesses = program.accesses(block.unwrap_or([1; 3]));
             accesses.iter_mut().for_each(|access| access.pattern = access.pattern.filter(|_| block.is_some()));
-            accesses.sort_by_key(|access| access.instruction);
+            accesses.sort_rows_by_key(|access| access.instruction);
             Arc::new(Analysis { architecture, accesses, program })
         });
         Some(analysis.clone())

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use capture::{Definitions, ModuleId, NOT_ISSUED, Nested, SampleKey, ShareKey, Summary, TextId};
 use foldhash::{HashMap, HashSet};
+use sorting::SortRows;
 
 use crate::apportion::Function;
 use crate::code::ModuleCode;
@@ -66,7 +67,7 @@ fn take_from_shares(summary: &mut Summary, waits: &[(SampleKey, u64)]) {
     }
     let function = |ShareKey { of, .. }: ShareKey| (of.process, of.device, of.name);
     let mut shares = summary.shares.take_where(|key| by_function.contains_key(&function(key)));
-    shares.sort_unstable_by_key(|(key, _)| (function(*key), key.by_site, key.split()));
+    shares.sort_rows_by_key(|(key, _)| (function(*key), key.by_site, key.split()));
     for rows in shares.chunk_by_mut(|a, b| (function(a.0), a.0.by_site) == (function(b.0), b.0.by_site)) {
         let mut rest = 0u64;
         for (&reason, &count) in &by_function[&function(rows[0].0)] {

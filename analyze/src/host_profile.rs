@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use capture::{Collection, Definitions, HostKey, HostTally, StackId, ThreadState};
 use names::Rules;
+use sorting::SortRows;
 
 use crate::input::Input;
 use crate::report::*;
@@ -47,8 +48,8 @@ pub(crate) fn host_profile(inputs: &[Input], rules: &Rules) -> HostProfile {
         Some(HostFunction { frame, caller, time: total(own.iter().map(|(_, state, tally)| (*state, *tally))) })
     };
     profile.functions = by_function.into_values().filter_map(function).collect();
-    profile.functions.sort_by_key(|row| Reverse(row.time.time_ns));
-    profile.threads.sort_by_key(|row| (row.rank, row.pid, Reverse(row.time.time_ns)));
+    profile.functions.sort_rows_by_key(|row| Reverse(row.time.time_ns));
+    profile.threads.sort_rows_by_key(|row| (row.rank, row.pid, Reverse(row.time.time_ns)));
     profile
 }
 
@@ -64,7 +65,7 @@ fn total<'a>(parts: impl Iterator<Item = (&'a String, &'a HostTally)>) -> HostTi
     }
     let states = by_state.into_iter().map(|(state, tally)| HostState { state: state.clone(), time_ns: tally.time });
     let mut states: Vec<_> = states.collect();
-    states.sort_by_key(|row| Reverse(row.time_ns));
+    states.sort_rows_by_key(|row| Reverse(row.time_ns));
     HostTime { samples: all.samples, time_ns: all.time, states }
 }
 

@@ -2,6 +2,7 @@
 
 use capture::{Allocation, Batch, Holding, MemoryKey, ProcessId, StackId};
 use foldhash::HashMap;
+use sorting::SortRows;
 
 /// The live allocations that are remembered, in about 70 MB. Beyond that, the process that has been quiet for longest
 /// is forgotten; and if there is only one, its further allocations are not counted as held.
@@ -38,7 +39,7 @@ impl Ledger {
         if batch.allocations.is_empty() {
             return;
         }
-        batch.allocations.sort_by_key(|row| row.time);
+        batch.allocations.sort_rows_by_key(|row| row.time);
         for row in &mut batch.allocations {
             let has_room = row.is_free || self.make_room(row.key.process);
             let account = self.accounts.entry(row.key.process).or_default();
@@ -53,7 +54,7 @@ impl Ledger {
                 .iter_mut()
                 .for_each(|(&device, held)| batch.holdings.extend(held.take_peak(process, device)));
         }
-        batch.holdings[first..].sort_unstable_by_key(|row| row.key);
+        batch.holdings[first..].sort_rows_by_key(|row| row.key);
     }
 
     pub fn forget(&mut self, process: ProcessId) {
@@ -111,7 +112,7 @@ impl Held {
         let then = |(&stack, &now): (&StackId, &u64)| (changed(now, -self.since_peak.get(&stack).unwrap_or(&0)), stack);
         let mut holders: Vec<_> =
             self.by_stack.iter().map(then).filter(|&(bytes, stack)| bytes > 0 && stack != StackId::NONE).collect();
-        holders.sort_unstable_by(|a, b| b.cmp(a));
+        holders.sort_rows_by(|a, b| b.cmp(a));
         holders.truncate(MAX_HOLDERS);
         let rest = holders.iter().fold(total, |rest, (bytes, _)| rest.saturating_sub(*bytes));
         holders.extend((rest > 0).then_some((rest, StackId::NONE)));

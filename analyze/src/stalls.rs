@@ -1,6 +1,7 @@
 //! CUPTI's warp states, in words for people who have not read its manual.
 
 use capture::{Definitions, NOT_ISSUED, TextId};
+use sorting::SortRows;
 
 use crate::report::{StallFamily, StallReason, Stalls, WarpStates};
 
@@ -65,7 +66,7 @@ pub(crate) fn family_of(reason: &str) -> &'static str {
 fn stalled_reasons(stalls: &Stalls) -> Vec<(&str, u64)> {
     let stalled = stalls.iter().filter(|(reason, _)| is_stall(reason));
     let mut reasons: Vec<_> = stalled.map(|(reason, count)| (reason.as_str(), *count)).collect();
-    reasons.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    reasons.sort_rows_by_key(|&(_, count)| std::cmp::Reverse(count));
     reasons
 }
 
@@ -119,7 +120,7 @@ pub(crate) fn families(stalls: &Stalls) -> Vec<StallFamily> {
         families[index].samples = families[index].samples.saturating_add(samples);
         families[index].reasons.push(StallReason { reason: reason.into(), samples, meaning: explain_stall(reason) });
     }
-    families.sort_by_key(|family| std::cmp::Reverse(family.samples));
+    families.sort_rows_by_key(|family| std::cmp::Reverse(family.samples));
     families
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use analyze::report::{Figures, Totals, TreeNode};
 use indexmap::IndexMap;
 use serde::Serialize;
+use sorting::SortRows;
 
 /// torch.compile names each file that it generates by a hash of this length.
 const INDUCTOR_HASH_LETTERS: usize = 52;
@@ -48,7 +49,7 @@ pub fn folded(level: Vec<TreeNode>, totals: &Totals) -> Vec<Node> {
         let label = labels.pop_first().filter(|_| merged.is_none()).unwrap_or(common);
         nodes.push(Node { kind, label, merged, figures, children: folded(children, totals) });
     }
-    nodes.sort_by_key(|node| node.figures.rank());
+    nodes.sort_rows_by_key(|node| node.figures.rank());
     nodes
 }
 

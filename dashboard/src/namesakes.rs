@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use analyze::report::Kernel;
 use foldhash::HashMap;
+use sorting::SortRows;
 
 const MOST_WORDS: usize = 3;
 
@@ -14,7 +15,7 @@ pub fn distinctions(kernels: &[Kernel]) -> HashMap<&str, String> {
     let mut found = HashMap::default();
     for mut namesakes in by_label.into_values().filter(|namesakes| namesakes.len() > 1) {
         // Their order by time changes with the selection, and a number must not.
-        namesakes.sort_by_key(|kernel| &kernel.name);
+        namesakes.sort_rows_by_key(|kernel| &kernel.name);
         let signatures = Vec::from_iter(namesakes.iter().map(|kernel| &*kernel.demangled));
         found.extend(namesakes.iter().map(|kernel| &*kernel.name).zip(differing_words(&signatures)));
     }

@@ -9,19 +9,22 @@ pub fn push(out: &mut Vec<u8>, text: &str) {
     if text.bytes().fold(true, |all, byte| all & is_plain(byte)) && !needs_guard(text) {
         return out.extend_from_slice(text.as_bytes());
     }
-    let mut cell = String::from(if needs_guard(text) { "'" } else { "" });
-    if names::is_printable_ascii(text) {
-        cell += &text.replace('"', "\"\"");
+    // Some spreadsheets split at semicolons or tabs, and the rest of the text would then begin a cell.
+    let is_special = |byte: u8| (byte == b'"') | (byte == b',') | (byte == b';') | (byte == b'\n') | (byte == b'\t');
+    let quote = text.bytes().fold(false, |any, byte| any | is_special(byte)).then_some(b'"');
+    out.extend(quote.into_iter().chain(needs_guard(text).then_some(b'\'')));
+    if names::is_printable_ascii(text) && !text.contains('"') {
+        out.extend_from_slice(text.as_bytes());
     } else {
+        let mut cell = String::new();
         text.chars().for_each(|character| match character {
             '"' => cell.push_str("\"\""),
             '\n' | '\t' => cell.push(character),
             _ => names::push_printable(&mut cell, character),
         });
+        out.extend_from_slice(cell.as_bytes());
     }
-    // Some spreadsheets split at semicolons or tabs, and the rest of the text would then begin a cell.
-    let quote = if cell.contains(['"', ',', ';', '\n', '\t']) { "\"" } else { "" };
-    [quote, &cell, quote].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    out.extend(quote);
 }
 
 /// A cell of our own CSV, without the apostrophe that keeps it from being a formula.

@@ -70,8 +70,8 @@ fn stats_are_the_same_under_each_kind_of_selection() {
         (Selection { ranges: vec!["sampler".into()], ranks: vec![0], ..all() }, 5),
     ] {
         let tables = same_in_slices(&selection, |_, streams| {
-            let tables = stats::tables(&REPORTS.each_ref(), streams, |_, _| ()).unwrap();
-            tables.into_iter().flatten().map(|table| table.csv()).collect()
+            let tables = stats::tables(&REPORTS.each_ref(), streams, |table| table.csv(), |_, _| ()).unwrap();
+            tables.into_iter().flatten().collect()
         });
         assert_eq!(tables.len(), expected_tables);
     }

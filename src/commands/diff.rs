@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long)]
     totals: bool,
     /// The maximum number of rows in each list [default: 10, and all with --json]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::inputs::row_count)]
     top: Option<NonZeroUsize>,
     #[command(flatten)]
     reading: Reading,

@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["by", "kernel", "timeline", "steps"])]
     host: bool,
     /// The maximum number of rows in each list [default: 20, and all with --json]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::inputs::row_count)]
     top: Option<NonZeroUsize>,
     #[command(flatten)]
     inputs: Inputs,
@@ -59,6 +59,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut report =
         reporter.report(window, &Options { kernel, host: args.host, by_operator, exact_classes, ..options })?;
     drop(spinner);
+    // Freeing the events takes time, and the process is about to end.
+    std::mem::forget(reporter);
     if args.brief {
         let brief = Brief::of(&report, &args.inputs.paths, &args.inputs.as_typed(), args.top.map(NonZeroUsize::get));
         output::print(&if args.json { brief.json() } else { brief.markdown() })?;

@@ -16,7 +16,7 @@ use crate::{output, view};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pping requests logs/ -o tables\n  \
                         pping requests capture --last 5m\n  \
-                        pping requests logs/ capture --id 18-c386")]
+                        pping requests logs/ capture --id REQUEST_ID")]
 pub struct Args {
     /// Captures, and files or folders with logs_*.log, vllm_schedule_*.json, *IntegratedWorker*.csv, *_statistic.xlsx
     /// or an earlier request_statistics*.csv

@@ -1,12 +1,12 @@
 use std::process::ExitCode;
 
 use analyze::query::{Reporter, local_time};
-use analyze::threads::in_parallel;
 use anyhow::Result;
 use capture::{Batch, Definitions, Phase, Span};
 use clap::builder::PossibleValuesParser;
 use formats::missing::{Shortfall, each_once};
-use formats::nsys::stats::{self, Missing, REPORTS, Report, Table};
+use formats::nsys::stats::{self, Missing, REPORTS, Table};
+use sorting::SortRows;
 
 use crate::inputs::Inputs;
 use crate::{output, view};
@@ -42,12 +42,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .iter()
         .filter(|report| args.report.is_empty() || args.report.iter().any(|name| name == report.name))
         .collect();
-    reports.sort_by_key(|report| args.report.iter().position(|name| name == report.name));
+    reports.sort_rows_by_key(|report| args.report.iter().position(|name| name == report.name));
 
     let spinner = output::spinner("reading");
     let streams = reporter.into_streams(window, &options.selection)?;
     let mut seen: Vec<_> = streams.iter().map(|_| (Shortfall::default(), false)).collect();
-    let tables = stats::tables(&reports, &streams, |input, slice| {
+    let format: fn(&Table) -> String = match args.format {
+        Format::Table => view::stats::aligned,
+        Format::Csv => |table| table.csv(),
+        Format::Json => |table| table.json(),
+    };
+    let tables = stats::tables(&reports, &streams, format, |input, slice| {
         let (shortfall, has_startup) = &mut seen[input];
         shortfall.add(slice);
         *has_startup = *has_startup || mentions_startup(&streams[input].definitions, slice);
@@ -62,45 +67,34 @@ pub fn run(args: Args) -> Result<ExitCode> {
     caveats.extend(streams.iter().zip(&seen).flat_map(|(stream, (shortfall, _))| shortfall.notes(stream)));
     each_once(caveats).iter().for_each(|caveat| output::say(caveat));
 
-    let texts = in_parallel(reports.iter().zip(&tables), |(report, table)| match (args.format, table) {
-        (Format::Json, table) => Some(json_member(report, table)),
-        (_, Err(_)) => None,
-        (Format::Table, Ok(table)) => Some(view::stats::aligned(table)),
-        (Format::Csv, Ok(table)) => Some(table.csv()),
-    });
     let mut is_first = true;
-    for ((report, table), text) in reports.iter().zip(&tables).zip(texts) {
+    for (report, table) in reports.iter().zip(&tables) {
         if let Err(missing) = table {
             output::say(&format!("{} is omitted: {missing}", report.name));
         }
-        let Some(text) = text else { continue };
+        let text = match (table, args.format) {
+            (Ok(text), _) => text,
+            (Err(Missing::NoData(_)), Format::Json) => "[]",
+            // The input cannot tell.
+            (Err(_), Format::Json) => "null",
+            (Err(_), _) => continue,
+        };
         let gap = if is_first { "" } else { "\n" };
         output::print(&match args.format {
-            Format::Json => if is_first { "{\n" } else { ",\n" }.into(),
+            Format::Json => format!("{}\n  \"{}\": ", if is_first { '{' } else { ',' }, report.name),
             Format::Table => gap.to_owned() + &view::stats::title(report),
             Format::Csv if reports.len() == 1 => String::new(),
             Format::Csv => format!("{gap}# {}\n", report.name),
         })?;
-        output::print_data(&[&text])?;
+        output::print_data(&[text])?;
         is_first = false;
     }
-    // Freeing each cell would take a tenth of the command's time, and the process is about to end.
-    std::mem::forget(tables);
+    // Freeing the events takes time, and the process is about to end.
     std::mem::forget(streams);
     if args.format == Format::Json {
         output::print_data(&["\n}\n"])?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Null for a table that the input cannot tell.
-fn json_member(report: &Report, table: &Result<Table, Missing>) -> String {
-    let value = match table {
-        Ok(table) => table.json(),
-        Err(Missing::NoData(_)) => "[]".into(),
-        Err(_) => "null".into(),
-    };
-    format!("  \"{}\": {value}", report.name)
 }
 
 /// Medians and deviations need single events, which a capture drops before its summaries.

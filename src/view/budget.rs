@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use analyze::report::{BudgetKind, BudgetPart, Report, SourceKind, StepGroup, StepTimes};
+use sorting::SortRows;
 
 use super::figures::*;
 use super::sheet::Column::{Figure, Text};
@@ -13,6 +14,7 @@ const LEADING_PHASES: usize = 2;
 const LEADING_PARTS: usize = 16;
 /// A phase with less of the steps' wall time is not on it.
 const MIN_PHASE_SHARE: f64 = 0.05;
+const AT_PEAK: [&str; 2] = ["us at peak", "ms at peak"];
 
 /// The overview's part, with `top` parts for each phase if that was chosen. Returns whether there was a budget to show.
 pub fn leading(sheet: &mut Sheet, report: &Report, top: Option<usize>) -> bool {
@@ -21,29 +23,35 @@ pub fn leading(sheet: &mut Sheet, report: &Report, top: Option<usize>) -> bool {
     let mut shown: Vec<_> =
         phases().filter(|group| group.timed_steps > 0 && group.wall_ns.total as f64 >= least).collect();
     // Each token waits for a decode step.
-    shown.sort_by_key(|group| Reverse(group.phase == "decode"));
+    shown.sort_rows_by_key(|group| Reverse(group.phase == "decode"));
     shown.truncate(LEADING_PHASES);
-    shown.iter().for_each(|group| table(sheet, report, group, top.unwrap_or(LEADING_PARTS / shown.len())));
-    legend(sheet, report, &shown);
+    tables(sheet, report, &shown, top.unwrap_or(LEADING_PARTS / shown.len().max(1)));
     !shown.is_empty()
 }
 
-pub fn legend(sheet: &mut Sheet, report: &Report, groups: &[&StepGroup]) {
+/// A table with at most `most` parts for each group, and one legend for all.
+pub fn tables(sheet: &mut Sheet, report: &Report, groups: &[&StepGroup], most: usize) {
+    let mut shows_floor = false;
+    for group in groups {
+        table(sheet, report, group, most);
+        shows_floor |= AT_PEAK.iter().any(|title| sheet.shows(title));
+    }
+    legend(sheet, report, groups, shows_floor);
+}
+
+pub fn legend(sheet: &mut Sheet, report: &Report, groups: &[&StepGroup], shows_floor: bool) {
     let parts = || groups.iter().flat_map(|group| &group.budget);
-    let has_floor = parts().any(|part| part.floor_ns.is_some());
     let products = || parts().filter(|part| part.class.as_deref() == Some("gemm"));
     let lacks_shapes = report.source.kind == SourceKind::Import
         && products().next().is_some()
         && products().all(|part| part.detail.is_none());
-    let notes = [
-        has_floor.then_some(
-"\"At peak\" is the time that the same work would take at the GPU's peak FLOP/s or bandwidth, calculated from tensor shapes.",
-),
-        lacks_shapes.then_some(
-            "To compare with the GPU's peak rates, profile with record_shapes=True. For CUDA graphs, also pass a trace of the graph capture.",
-        ),
-
-    ];
+    let at_peak = "\"At peak\" is the time that the same work would take at the GPU's peak FLOP/s or bandwidth, \
+                   calculated from tensor shapes.";
+    let shapes = "To compare with the GPU's peak rates, profile with record_shapes=True. For CUDA graphs, also pass a \
+                  trace of the graph capture.";
+    let ordinals = "\"#1\" and \"#2\" are the first and the second use of one kernel in a layer.";
+    let has_ordinals = parts().any(|part| part.name.ends_with(" #1") || part.name.ends_with(" #2"));
+    let notes = [shows_floor.then_some(at_peak), has_ordinals.then_some(ordinals), lacks_shapes.then_some(shapes)];
     if let notes @ [_, ..] = &notes.into_iter().flatten().collect::<Vec<_>>()[..] {
         sheet.paragraph("", &notes.join(" "));
     }
@@ -53,7 +61,7 @@ pub fn table(sheet: &mut Sheet, report: &Report, group: &StepGroup, most: usize)
     let wall = group.wall_ns.mean;
     // A step of microseconds would be a column of zeros.
     let (unit, title, at_peak) =
-        if wall < 1_000_000 { (1e3, "us/step", "us at peak") } else { (1e6, "ms/step", "ms at peak") };
+        if wall < 1_000_000 { (1e3, "us/step", AT_PEAK[0]) } else { (1e6, "ms/step", AT_PEAK[1]) };
     let time = |time: u64| match time as f64 / unit {
         ..0.005 => "<0.01".into(),
         time => format!("{time:.2}"),
@@ -97,7 +105,7 @@ fn heading(group: &StepGroup) -> String {
         (None, None) => String::new(),
     };
     let (mean, median) = (precise(Some(group.wall_ns.mean)), precise(Some(group.wall_ns.p50)));
-    match group.count {
+    match group.finished() {
         1 => format!("{name}{load}: one step of {mean}."),
         steps => {
             format!("{name}{load}: {mean} per step (mean of {} steps). The median is {median}.", count(Some(steps)))
@@ -108,15 +116,15 @@ fn heading(group: &StepGroup) -> String {
 /// One step can make up much of the mean, and of each of its parts.
 fn longest_step(group: &StepGroup) -> Option<String> {
     let (mean, longest) = (group.wall_ns.mean as f64, group.wall_ns.max);
-    let rest = mean - (longest as f64 - mean) / (group.count as f64 - 1.0);
+    let rest = mean - (longest as f64 - mean) / (group.finished() as f64 - 1.0);
     let [longest, rest_mean] = [longest, rest as u64].map(|time| precise(Some(time)));
-    (group.count > 2 && rest > 0.0 && rest < 0.9 * mean)
+    (group.finished() > 2 && rest > 0.0 && rest < 0.9 * mean)
         .then(|| format!("The longest step takes {longest}. Without that step, the mean is about {rest_mean}."))
 }
 
 /// A few long steps can make the mean unlike the usual step.
 fn median_step(report: &Report, group: &StepGroup) -> Option<String> {
-    let median = Some(group.wall_ns.p50).filter(|_| group.count > 2)?;
+    let median = Some(group.wall_ns.p50).filter(|_| group.finished() > 2)?;
     let is_near = |wall: u64| wall.abs_diff(median) <= median / 20;
     let own = report.steps.as_ref()?.each.iter().filter(|step| step.phase == group.phase && is_near(step.wall_ns));
     let times: Vec<_> = own.filter_map(|step| step.gpu).collect();
@@ -131,8 +139,10 @@ fn median_step(report: &Report, group: &StepGroup) -> Option<String> {
         .iter()
         .filter(|(_, time)| *time > median / 50)
         .map(|(verb, time)| format!("{verb} for {}", precise(Some(*time))));
-    let words = Some(words.collect::<Vec<_>>()).filter(|words| !words.is_empty() && !is_near(group.wall_ns.mean))?;
-    Some(format!("In a median step the GPU {}.", words.join(", ")))
+    let mut words = Some(words.collect::<Vec<_>>()).filter(|_| !is_near(group.wall_ns.mean))?;
+    let last = words.pop()?;
+    let others = if words.is_empty() { String::new() } else { words.join(", ") + " and " };
+    Some(format!("In a median step the GPU {others}{last}."))
 }
 
 fn limits(group: &StepGroup) -> Option<String> {

@@ -4,6 +4,7 @@ mod code;
 mod parts;
 
 use analyze::report::{Kernel, Report};
+use sorting::SortRows;
 
 use super::figures::*;
 use super::overview::warp_states;
@@ -130,7 +131,7 @@ fn stall_reasons(sheet: &mut Sheet, kernel: &Kernel) {
 /// The `top` rows with the most weight.
 fn weightiest<T>(rows: &[T], top: usize, weight: impl Fn(&T) -> u64) -> Vec<&T> {
     let mut rows: Vec<_> = rows.iter().collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(weight(row)));
+    rows.sort_rows_by_key(|row| std::cmp::Reverse(weight(row)));
     rows.truncate(top);
     rows
 }

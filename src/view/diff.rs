@@ -5,6 +5,7 @@ mod words;
 
 use analyze::diff::{Basis, Diff, Side, Status, Unmatched, Verdict};
 use analyze::report::SourceKind;
+use sorting::SortRows;
 
 pub use self::words::gate_in_words;
 use self::words::{amount, signed};
@@ -68,7 +69,7 @@ impl Page {
 fn causes(sheet: &mut Sheet, diff: &Diff) {
     let mut parts: Vec<_> = diff.steps.iter().flat_map(|steps| steps.all.split).flat_map(words::parts).collect();
     parts.retain(|(_, change)| change.verdict == Verdict::Change);
-    parts.sort_by(|a, b| b.1.delta.abs().total_cmp(&a.1.delta.abs()));
+    parts.sort_rows_by(|a, b| b.1.delta.abs().total_cmp(&a.1.delta.abs()));
     let parts: Vec<_> = parts.iter().map(|(name, change)| format!("{name} {}", signed(change.delta, true))).collect();
     if !parts.is_empty() {
         sheet.paragraph("In the mean step: ", &format!("{}.", parts.join(", ")));

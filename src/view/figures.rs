@@ -12,6 +12,11 @@ pub fn count(number: Option<u64>) -> String {
     groups.join(",")
 }
 
+/// Such as `1 launch` or `1,024 launches`.
+pub fn counted(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", count(Some(number)), if number == 1 { one } else { many })
+}
+
 /// Such as `1 token` or `3.9 requests`.
 pub fn amount(number: f64, noun: &str) -> String {
     let figure = if number >= 100.0 {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use analyze::report::{Device, Finding, Report};
+use analyze::report::{Device, Finding, GapCause, Report};
 
 use super::figures::*;
 use super::sheet::Sheet;
@@ -82,7 +82,9 @@ pub fn explained(sheet: &mut Sheet, report: &Report) {
         let (share, base) = (percent(Some(explained.share)), explained.of.words());
         sheet.blank();
         let names_idle_time = report.findings.iter().any(|finding| finding.id == "gpu_idle");
-        let left_out = if names_idle_time { " That leaves out the unexplained idle time." } else { "" };
+        let mut causes = report.timeline.iter().flat_map(|timeline| &timeline.idle.causes);
+        let leaves_out = names_idle_time && causes.any(|row| row.cause == GapCause::Unexplained && row.time_ns > 0);
+        let left_out = if leaves_out { " That leaves out the unexplained idle time." } else { "" };
         sheet.paragraph("", &format!("The findings explain up to {share} of {base} (estimated).{left_out}"));
     }
 }

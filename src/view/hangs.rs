@@ -4,6 +4,7 @@ use analyze::hangs::{STUCK_STEP, finding};
 use analyze::query::local_time;
 use analyze::report::{Hang, HangLaunch, HangProcess, HangState, Report};
 use analyze::units::whole_percent;
+use sorting::SortRows;
 
 use super::figures::*;
 use super::sheet::Column::{Figure, Text};
@@ -63,7 +64,7 @@ fn show(sheet: &mut Sheet, hang: &Hang, has_all_stacks: bool) {
     sheet.paragraph("   advice     ", &finding.advice);
     sheet.blank();
     let mut processes: Vec<_> = hang.processes.iter().collect();
-    processes.sort_by_key(|process| !process.is_suspect);
+    processes.sort_rows_by_key(|process| !process.is_suspect);
     let columns = [
         Text("process"),
         Figure("pid"),

@@ -29,13 +29,13 @@ use std::os::fd::AsFd;
 use analyze::query::local_time;
 use analyze::report::{Report, SourceKind};
 
-use self::figures::{count, duration, small_percent};
+use self::figures::{counted, duration, small_percent};
 pub use self::host::NO_HOST_SAMPLES;
 use self::sheet::Sheet;
 use crate::output::quoted;
 
 pub const SIMULATED: &str = "SIMULATED: these figures come from the stand-in driver, not from a GPU";
-const NO_KERNELS: &str = "No kernel was launched in this time window.";
+const NO_KERNELS: &str = "No kernel was launched in this selection.";
 
 pub struct Page {
     /// As typed.
@@ -61,6 +61,7 @@ impl Page {
         if report.source.kind == SourceKind::Simulated {
             sheet.warning(&format!("{SIMULATED}."));
         }
+        report.source.about_runs().into_iter().for_each(|text| sheet.warning(&format!("Warning: {text}.")));
         let modes = match report.source.modes[..] {
             [] => "neither sampled nor traced",
             ["sample"] => "sampled",
@@ -93,17 +94,15 @@ impl Page {
     fn end(&self, mut sheet: Sheet, report: &Report, next: &[String]) -> String {
         let loss = &report.loss;
         let lost = [
-            (loss.records, "records"),
-            (loss.launches, "GPU times of launches"),
-            (report.steps.as_ref().map_or(0, |steps| steps.lost), "steps"),
-            (loss.samples, "samples"),
-            (loss.stacks, "stacks"),
-            (loss.cubins, "cubins"),
+            ("", loss.records, "record", "records"),
+            ("the GPU times of ", loss.launches, "launch", "launches"),
+            ("", report.steps.as_ref().map_or(0, |steps| steps.lost), "step", "steps"),
+            ("", loss.samples, "sample", "samples"),
+            ("", loss.stacks, "stack", "stacks"),
+            ("", loss.cubins, "cubin", "cubins"),
         ];
-        let lost: Vec<_> = lost
-            .iter()
-            .filter(|(amount, _)| *amount > 0)
-            .map(|(amount, what)| format!("{} {what}", count(Some(*amount))))
+        let lost: Vec<_> = (lost.iter().filter(|(_, number, ..)| *number > 0))
+            .map(|&(lead, number, one, many)| format!("{lead}{}", counted(number, one, many)))
             .collect();
         sheet.blank();
         sheet.legend();
@@ -127,7 +126,8 @@ impl Page {
             });
             sheet.paragraph("Stored: ", &format!("summaries since {}, {events}.", local_time(all.from_ns)));
         }
-        report.source.notes.iter().for_each(|note| sheet.paragraph("Note: ", &format!("{note}.")));
+        let notes = report.source.notes.iter().skip(report.source.about_runs().iter().len());
+        notes.for_each(|note| sheet.paragraph("Note: ", &format!("{note}.")));
         let inputs: Vec<_> = self.inputs.iter().map(|input| quoted(input)).collect();
         for (index, flags) in next.iter().enumerate() {
             sheet.line(&format!(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use analyze::report::{Group, OperatorFigures, Report};
+use sorting::SortRows;
 
 use super::Page;
 use super::figures::*;
@@ -29,7 +30,7 @@ impl Page {
             let time = others.iter().filter_map(|group| group.figures.own_time_ns).reduce(u64::saturating_add);
             shown.push((time, other_shapes(&others, time), None, others.len()));
         }
-        shown.sort_by_key(|(time, ..)| std::cmp::Reverse(*time));
+        shown.sort_rows_by_key(|(time, ..)| std::cmp::Reverse(*time));
         shown.truncate(self.top);
 
         let mut sheet = self.begin(report);

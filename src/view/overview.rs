@@ -30,10 +30,9 @@ impl Page {
         }
         let totals = &report.totals;
         let mut sums = vec![format!(
-            "{} launches of {} kernel{}",
-            count(Some(totals.launches)),
-            totals.kernels,
-            if totals.kernels == 1 { "" } else { "s" }
+            "{} of {}",
+            counted(totals.launches, "launch", "launches"),
+            counted(totals.kernels as u64, "kernel", "kernels")
         )];
         sums.extend(kernel_time(totals));
         sums.extend(totals.samples.map(|samples| format!("{} PC samples", count(Some(samples)))));

@@ -43,6 +43,8 @@ pub struct Sheet {
     width: usize,
     /// The headings of the columns that the latest table shows.
     shown_titles: Vec<String>,
+    /// The headings of the columns, in any table, for which there was no room.
+    hidden_titles: Vec<String>,
     /// The marks that the text uses, which `legend` explains.
     has_estimate: bool,
     has_unknown: bool,
@@ -55,6 +57,7 @@ impl Sheet {
             text: String::new(),
             width,
             shown_titles: Vec::new(),
+            hidden_titles: Vec::new(),
             has_estimate: false,
             has_unknown: false,
             has_cut_text: false,
@@ -157,7 +160,10 @@ impl Sheet {
                     // The first column of text names the rows, so it stays.
                     let names = shown.iter().position(|&index| matches!(columns[index], Column::Text(_)));
                     let Some(last) = (0..shown.len()).rfind(|&place| Some(place) != names) else { break };
-                    shown.remove(last);
+                    let title = format!("\"{}\"", titles[shown.remove(last)]);
+                    if title.len() > 2 && !self.hidden_titles.contains(&title) {
+                        self.hidden_titles.push(title);
+                    }
                 }
             }
         }
@@ -179,16 +185,21 @@ impl Sheet {
         }
     }
 
+    /// Whether the latest table shows this column.
+    pub fn shows(&self, title: &str) -> bool {
+        self.shown_titles.iter().any(|shown| shown == title)
+    }
+
     /// Explains a column of the latest table, if that table shows it. Returns whether it does.
     pub fn define(&mut self, title: &str, meaning: &str) -> bool {
-        let is_shown = self.shown_titles.iter().any(|shown| shown == title);
+        let is_shown = self.shows(title);
         if is_shown {
             self.paragraph("", &format!("\"{title}\": {meaning}"));
         }
         is_shown
     }
 
-    /// Explains the marks that the text has used so far, and no others.
+    /// Explains the marks that the text has used so far, and no others, and names the columns that did not fit.
     pub fn legend(&mut self) {
         let marks = [
             (self.has_estimate, "\"~\" marks an estimate."),
@@ -198,6 +209,13 @@ impl Sheet {
         let used: Vec<_> = marks.into_iter().filter_map(|(is_used, meaning)| is_used.then_some(meaning)).collect();
         if !used.is_empty() {
             self.paragraph("Legend: ", &used.join(" "));
+        }
+        if !self.hidden_titles.is_empty() {
+            let titles = self.hidden_titles.join(", ");
+            self.paragraph(
+                "Hidden columns: ",
+                &format!("{titles}. To see them, widen the terminal or set COLUMNS=400."),
+            );
         }
     }
 

@@ -17,8 +17,8 @@ pub fn title(report: &Report) -> String {
 pub fn aligned(table: &Table) -> String {
     // A table can have a million cells, so all their texts are in one string. Each has its end there, and its width.
     let (mut texts, mut cells, mut widths) = (String::new(), Vec::new(), vec![0; table.columns.len()]);
-    let headings: Vec<_> = table.columns.iter().map(|&column| Cell::Text(column.into())).collect();
-    for row in std::iter::once(&headings).chain(&table.rows) {
+    let headings: Vec<_> = table.columns.iter().map(|&column| Cell::Text(column)).collect();
+    for row in std::iter::once(&headings[..]).chain(table.rows()) {
         for (cell, widest) in row.iter().zip(&mut widths) {
             let from = texts.len();
             match cell {
@@ -33,10 +33,11 @@ pub fn aligned(table: &Table) -> String {
         }
     }
     let (mut out, mut from, spaces) = (String::new(), 0, " ".repeat(widths.iter().copied().max().unwrap_or(0) + 2));
+    let kinds = table.rows().next().unwrap_or_default();
     for line in cells.chunks(widths.len()) {
         // Spaces are written only once a text follows them.
         let mut owed = 0;
-        for ((&(to, width), room), kind) in line.iter().zip(&widths).zip(&table.rows[0]) {
+        for ((&(to, width), room), kind) in line.iter().zip(&widths).zip(kinds) {
             let (before, after) = if matches!(kind, Cell::Text(_)) { (0, room - width) } else { (room - width, 0) };
             owed += before;
             while to > from && owed > 0 {

@@ -63,8 +63,7 @@ impl Page {
         }
         super::energy::table(&mut sheet, report);
         let timed: Vec<_> = steps.phases.iter().filter(|group| group.timed_steps > 0).collect();
-        timed.iter().for_each(|group| budget::table(&mut sheet, report, group, self.top));
-        budget::legend(&mut sheet, report, &timed);
+        budget::tables(&mut sheet, report, &timed, self.top);
         sheet.blank();
         match &steps.model {
             Some(model) => model_table(&mut sheet, model),
@@ -150,7 +149,7 @@ fn asides(sheet: &mut Sheet, steps: &Steps) {
     }
     let words = |work: Work| {
         let time = work.own_time_ns.map_or(String::new(), |time| format!(", {} of kernel time", duration(Some(time))));
-        format!("{} launches{time}", count(Some(work.launches)))
+        counted(work.launches, "launch", "launches") + &time
     };
     steps.between.into_iter().for_each(|work| sheet.paragraph("Outside steps: ", &format!("{}.", words(work))));
     if let Some(work) = steps.startup {

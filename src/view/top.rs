@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use analyze::report::{Kernel, Report, line_label};
+use sorting::SortRows;
 
 use super::figures::*;
 use super::overview::{kernel_time, warp_states};
@@ -132,9 +133,9 @@ impl Top {
         let mut kernels: Vec<_> = self.report.kernels.iter().collect();
         match self.sort {
             Sort::Share => {}
-            Sort::Launches => kernels.sort_by_key(|kernel| Reverse(kernel.launches)),
-            Sort::Mean => kernels.sort_by_key(|kernel| Reverse(kernel.mean_own_time_ns())),
-            Sort::Name => kernels.sort_by_cached_key(|kernel| (kernel.label.to_lowercase(), &kernel.name)),
+            Sort::Launches => kernels.sort_rows_by_key(|kernel| Reverse(kernel.launches)),
+            Sort::Mean => kernels.sort_rows_by_key(|kernel| Reverse(kernel.mean_own_time_ns())),
+            Sort::Name => kernels.sort_rows_by_key(|kernel| (kernel.label.to_lowercase(), &kernel.name)),
         }
         kernels
     }
@@ -152,10 +153,11 @@ impl Top {
         let Report { totals, steps, loss, findings, source, .. } = &self.report;
         let mut sheet = self.page.begin(&self.report);
         super::hangs::warning(&mut sheet, &self.report);
-        let mut sums = vec![format!("{} launches", count(Some(totals.launches)))];
+        let mut sums = vec![counted(totals.launches, "launch", "launches")];
         sums.extend(kernel_time(totals));
         sums.extend(steps.iter().flat_map(|steps| &steps.phases).map(|phase| {
-            format!("{} {} steps (median {})", count(Some(phase.count)), phase.phase, duration(Some(phase.wall_ns.p50)))
+            let steps = amount(phase.count as f64, &format!("{} step", phase.phase));
+            format!("{steps} (median {})", duration(Some(phase.wall_ns.p50)))
         }));
         let counts = [(findings.len(), "findings"), (source.notes.len(), "notes")];
         sums.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what}: {count}")));

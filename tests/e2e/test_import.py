@@ -3,6 +3,7 @@
 import gzip
 import json
 import lzma
+import tarfile
 
 import pytest
 from harness import kernels, notes
@@ -87,6 +88,8 @@ def test_a_trace_without_gpu_events_names_the_likely_cause(pping):
 REFUSED = {
     "it is empty": b"",
     "xz -dk": lzma.compress(CLEAN),
+    "tar -xf": gzip.compress(tarfile.TarInfo("trace.json").tobuf() + CLEAN, mtime=0),
+    "the raw file": b"\n\n<!DOCTYPE html>\n<html>",
     "UTF-16": CLEAN.decode().encode("utf-16"),
     "has no trace events": b'{"name": "config"}',
     "a pping report": b'{"schema": "pping.report/1", "kernels": []}',
@@ -135,7 +138,8 @@ def test_every_view_and_export_says_which_launches_have_no_record(pping):
 def test_absurd_times_are_left_out_and_counted(pping):
     absurd = [event("kernel", "late", 1e300, 1), event("cpu_op", "long", 1, 2**70), event("cpu_op", "none", None, 1)]
     report = report_of(pping, document(launch("gemm", -5, 1) + absurd))
-    assert totals(report) == {"gemm": (1, 3000)} and "3 events of trace have no valid" in notes(report)
+    assert totals(report) == {"gemm": (1, 3000)}
+    assert "events of trace that have no valid `ts` or `dur` are skipped: 3" in notes(report)
 
 
 def test_times_are_exact_with_a_base_that_comes_last(pping):

@@ -1,6 +1,7 @@
 //! The times of which a capture may lack events. A request whose next milestone is missing may have reached it then.
 
 use capture::{Count, LOSS_DELAY_NS, Span};
+use sorting::SortRows;
 
 use crate::EngineEvents;
 
@@ -27,6 +28,6 @@ pub(crate) fn of(EngineEvents { definitions, losses, last_readings, .. }: &Engin
         Blackout { from, to, reason: restart.map_or("records were lost", |restart| restart.reason) }
     };
     all.extend(spans.into_iter().map(loss).collect::<Vec<_>>());
-    all.sort_by_key(|blackout| blackout.from);
+    all.sort_rows_by_key(|blackout| blackout.from);
     all
 }

@@ -4,6 +4,7 @@ use analyze::query::EventStream;
 use capture::*;
 use foldhash::{HashMap, HashSet};
 use names::Rules;
+use sorting::SortRows;
 
 use crate::gpu::ClassTimes;
 
@@ -68,7 +69,7 @@ impl<'a> EngineEvents<'a> {
         for batch in stream.batches(Span::ALL) {
             kept.add(&*batch?, &mut positions);
         }
-        kept.host_samples.values_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
+        kept.host_samples.values_mut().for_each(|samples| samples.sort_rows_by_key(|sample| sample.time));
         Ok(kept)
     }
 

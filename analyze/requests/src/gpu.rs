@@ -6,6 +6,7 @@ use analyze::divide;
 use capture::{Batch, CaptureError, Definitions, Key, ProcessId, Span, Step, TextId};
 use foldhash::HashMap;
 use names::Rules;
+use sorting::SortRows;
 
 use crate::EngineEvents;
 use crate::document::{ClassTime, KernelTime};
@@ -152,7 +153,7 @@ impl Shares {
     pub fn by_class(&self, life: usize) -> Vec<ClassTime> {
         let named = self.classes.iter().zip(&self.times[life]).filter(|(_, time)| **time > 0);
         let mut parts: Vec<_> = named.map(|(class, &gpu_ns)| ClassTime { class: class.clone(), gpu_ns }).collect();
-        parts.sort_by(|a, b| b.gpu_ns.cmp(&a.gpu_ns).then_with(|| a.class.cmp(&b.class)));
+        parts.sort_rows_by(|a, b| b.gpu_ns.cmp(&a.gpu_ns).then_with(|| a.class.cmp(&b.class)));
         parts
     }
 }
@@ -191,6 +192,6 @@ pub(crate) fn kernels(inputs: &[EngineEvents], turns: &[Turn], life: &Life) -> R
         }
     }
     let mut rows: Vec<_> = rows.into_values().collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.gpu_ns));
+    rows.sort_rows_by_key(|row| std::cmp::Reverse(row.gpu_ns));
     Ok(rows)
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 
 use capture::{Milestone, RequestEvent, Span};
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use crate::EngineEvents;
 use crate::ticks::Ticks;
@@ -114,7 +115,7 @@ pub(crate) fn lives<'a>(inputs: &'a [EngineEvents<'a>], turns: &[Turn<'a>]) -> V
             lives[life].seats.push(Seat { turn: number, at });
         }
     }
-    lives.sort_by_cached_key(|life| {
+    lives.sort_rows_by_key(|life| {
         let served = life.seats.first().map(|seat| turns[seat.turn as usize].time);
         (life.events.first().map(|event| event.time).into_iter().chain(served).min(), life.id)
     });

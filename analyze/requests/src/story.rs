@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use analyze::HostCauses;
 use analyze::units::duration;
 use capture::{Milestone, Span};
+use sorting::SortRows;
 
 use crate::causes::Account;
 use crate::document::*;
@@ -66,7 +67,7 @@ pub(crate) fn causes(engines: &Engines, life: &Life, account: &Account) -> Vec<C
     };
     let times = Cause::ALL.into_iter().zip(account.times().0);
     let mut parts: Vec<_> = times.filter(|(_, time)| *time > 0).map(part).collect();
-    parts.sort_by_key(|part| std::cmp::Reverse(part.time_ns));
+    parts.sort_rows_by_key(|part| std::cmp::Reverse(part.time_ns));
     parts
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use capture::{Key, Phase};
+use sorting::SortRows;
 
 use crate::report::{Kernel, KernelChain};
 use crate::selection::SelectedKernels;
@@ -71,7 +72,7 @@ impl Chains {
             ..chain.clone()
         };
         let mut chains: Vec<_> = own.map(mean).collect();
-        chains.sort_by(|a, b| b.excess_ns.total_cmp(&a.excess_ns));
+        chains.sort_rows_by(|a, b| b.excess_ns.total_cmp(&a.excess_ns));
         chains
     }
 }

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 use ::names::Rules;
 use capture::{Phase, StepTally, Tokens};
+use sorting::SortRows;
 
 use self::chains::Chains;
 use self::critical_path::CriticalPath;
@@ -125,7 +126,7 @@ fn kernel_parts(all: &Contributions, tally: &PartTally, measured: &StepTally, so
 }
 
 fn kernel_part(name: &str, kind: BudgetKind, mut own: Vec<(&Kernel, &Contribution)>, launches_per_step: f64) -> Total {
-    own.sort_by(|a, b| b.1.times.own.total_cmp(&a.1.times.own));
+    own.sort_rows_by(|a, b| b.1.times.own.total_cmp(&a.1.times.own));
     let (hottest, mut sum) = (own[0].0, own[0].1.clone());
     own[1..].iter().for_each(|(_, contribution)| sum.add(contribution));
     let working = sum.times.own - sum.times.waited;
@@ -199,7 +200,7 @@ fn other_parts(measured: &StepTally, causes: Option<(&PhaseIdle, bool)>) -> Vec<
 /// The longest first.
 fn per_step(mut totals: Vec<Total>, mean_wall: u64) -> Vec<BudgetPart> {
     totals.retain(|total| total.time >= 0.5);
-    totals.sort_by(|a, b| a.part.name.cmp(&b.part.name));
+    totals.sort_rows_by(|a, b| a.part.name.cmp(&b.part.name));
     let times = divide(mean_wall, &Vec::from_iter(totals.iter().map(|total| total.time)));
     let part = |(Total { part, floor_share, .. }, time_ns): (Total, u64)| BudgetPart {
         time_ns,
@@ -207,6 +208,6 @@ fn per_step(mut totals: Vec<Total>, mean_wall: u64) -> Vec<BudgetPart> {
         ..part
     };
     let mut parts: Vec<_> = totals.into_iter().zip(times).map(part).filter(|part| part.time_ns > 0).collect();
-    parts.sort_by_key(|part| Reverse(part.time_ns));
+    parts.sort_rows_by_key(|part| Reverse(part.time_ns));
     parts
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use capture::{Phase, Scope, Tokens};
 use indexmap::IndexSet;
+use sorting::SortRows;
 
 use super::critical_path::{CriticalPath, PathTimes};
 use super::names::PartNames;
@@ -71,7 +72,7 @@ impl PartTally {
         let mut sites: Vec<_> =
             summary.sites.iter().filter(|(key, own)| key.scope.phase.is_step() && own.own.count > 0).collect();
         // The same order gives the same last digits.
-        sites.sort_unstable_by_key(|(key, _)| *key);
+        sites.sort_rows_by_key(|(key, _)| *key);
         let is_blurred = sites.iter().any(|(key, _)| key.scope.tokens == Scope::SHARED.tokens);
         for (site, tally) in sites {
             let Some(row) = input.row(site.name) else { continue };

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use capture::Durations;
 use foldhash::HashMap;
 use names::Rules;
+use sorting::SortRows;
 
 use super::launch_tally::LaunchTally;
 use crate::divide::divide_by_counts;
@@ -33,7 +34,7 @@ impl SiteTallies {
     pub fn share_out(&mut self, samples: u64) {
         let missing = self.0.values().map(|(part, _)| part.samples()).fold(samples, u64::saturating_sub);
         let mut sites: Vec<_> = self.0.iter_mut().map(|(site, (part, _))| (*site, part)).collect();
-        sites.sort_unstable_by_key(|(site, part)| (part.heat(), *site));
+        sites.sort_rows_by_key(|(site, part)| (part.heat(), *site));
         let is_timed = sites.iter().all(|(_, part)| part.total_ns().is_some() || part.launches == 0);
         let weights = sites.iter().map(|(_, part)| if is_timed { part.durations.total } else { part.launches });
         let shares = divide_by_counts(missing, weights);
@@ -47,7 +48,8 @@ impl SiteTallies {
             return (None, Vec::new());
         }
         let mut sites: Vec<_> = self.0.into_iter().collect();
-        sites.sort_by_key(|((index, via_graph), (part, _))| (Reverse(part.heat()), stacks.get(*index), *via_graph));
+        sites
+            .sort_rows_by_key(|((index, via_graph), (part, _))| (Reverse(part.heat()), stacks.get(*index), *via_graph));
         let row = |((index, via_graph), (part, replays)): ((StackIndex, bool), (LaunchTally, BTreeMap<_, _>))| {
             let stack = stacks.get(index);
             let Headline { frame, modules, module_class } = stacks.headline(index, rules);
@@ -88,7 +90,7 @@ fn main_first(sites: Vec<CallSite>) -> (Option<MainCallSite>, Vec<CallSite>) {
     };
     let [own_time, samples, launches]: [fn(&CallSite) -> _; 3] =
         [|site| site.sampled.own_time_ns, |site| site.sampled.samples, |site| Some(site.launches)];
-    merged.sort_by_cached_key(|sites| Reverse([own_time, samples, launches].map(|figure| sum(sites, figure))));
+    merged.sort_rows_by_key(|sites| Reverse([own_time, samples, launches].map(|figure| sum(sites, figure))));
     let main = merged.first().map(|sites| {
         let module = sites[0].owner.folded_path();
         MainCallSite {
@@ -105,7 +107,7 @@ fn main_first(sites: Vec<CallSite>) -> (Option<MainCallSite>, Vec<CallSite>) {
 
 fn replay_sites(replays: BTreeMap<StackIndex, LaunchTally>, stacks: &Stacks, rules: &Rules) -> Vec<ReplaySite> {
     let mut replays: Vec<_> = replays.into_iter().map(|(index, part)| (index, stacks.get(index), part)).collect();
-    replays.sort_by_key(|(_, stack, part)| (Reverse(part.heat()), *stack));
+    replays.sort_rows_by_key(|(_, stack, part)| (Reverse(part.heat()), *stack));
     let row = |(index, stack, part): (StackIndex, &Stack, LaunchTally)| ReplaySite {
         launches: part.launches,
         time_ns: part.total_ns(),

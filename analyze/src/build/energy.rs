@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capture::{EnergyTally, Phase, ProcessId};
+use sorting::SortRows;
 
 use super::{Devices, Input};
 use crate::report::{EnergyUse, PhaseEnergy, Steps};
@@ -41,7 +42,7 @@ pub fn describe(inputs: &[Input], devices: &Devices, steps: Option<&Steps>) -> O
     };
     let mut rows: Vec<_> =
         phases.iter().filter(|(phase, _)| steps.is_some() && **phase != Phase::BETWEEN).map(row).collect();
-    rows.sort_by(|a, b| b.joules.total_cmp(&a.joules));
+    rows.sort_rows_by(|a, b| b.joules.total_cmp(&a.joules));
 
     let outside_steps: f64 = phases.iter().filter(|(phase, _)| !phase.is_step()).map(|(_, used)| joules(used)).sum();
     let whole = of_steps.values().copied().sum::<Option<f64>>().map(|in_steps| in_steps + outside_steps);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use sorting::SortRows;
 use symbolize::Location;
 
 use super::body::Bodies;
@@ -49,9 +50,9 @@ pub fn rows(name: &str, bodies: &Bodies) -> Rows {
             rows.instructions.push(row);
         }
     }
-    rows.instructions.sort_by_key(|row| Reverse((row.samples, row.blamed)));
+    rows.instructions.sort_rows_by_key(|row| Reverse((row.samples, row.blamed)));
     rows.lines = lines.into_iter().map(|((file, line), tally)| tally.row(file, line)).collect();
-    rows.lines.sort_by_key(|row| Reverse((row.samples, row.blamed)));
+    rows.lines.sort_rows_by_key(|row| Reverse((row.samples, row.blamed)));
     rows
 }
 
@@ -85,7 +86,7 @@ fn blame(analysis: &Analysis, rows: &mut BTreeMap<u64, Instruction>) {
         change(&mut cause.blamed, u64::saturating_add, samples);
     }
     for (&pc, row) in rows {
-        row.waits_on.sort_by_key(|cause| Reverse(cause.samples));
+        row.waits_on.sort_rows_by_key(|cause| Reverse(cause.samples));
         if let Some(index) = program.index_of(pc) {
             row.pipe = Some(roofline::classify(&program.instructions()[index].opcode, analysis.architecture).pipe);
             let mut accesses = analysis.accesses_of(index..index + 1).iter().map(access);
@@ -154,13 +155,13 @@ impl<'a> LineTally<'a> {
                 samples,
             })
             .collect();
-        inlined_at.sort_by_key(|caller| Reverse(caller.samples));
+        inlined_at.sort_rows_by_key(|caller| Reverse(caller.samples));
         let mut waits_on: Vec<_> = self
             .causes
             .into_iter()
             .map(|((file, line), samples)| LineCause { file: file.into(), line, samples })
             .collect();
-        waits_on.sort_by_key(|cause| Reverse(cause.samples));
+        waits_on.sort_rows_by_key(|cause| Reverse(cause.samples));
         let Self { text, stalls, blamed, untraced, .. } = self;
         Line {
             file: file.into(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use capture::{Key, ModuleId, NOT_ISSUED, Phase, Resources, Scope, Shape, ShareKey, TextId, Tokens};
 use foldhash::{HashMap, HashSet};
 use names::Rules;
+use sorting::SortRows;
 
 use super::Devices;
 use super::Input;
@@ -155,7 +156,7 @@ fn row(name: &str, tally: Tally, stacks: &Stacks, devices: &[Device], rules: &Ru
     let mut sites = tally.sites;
     sites.share_out(tally.variants.values().map(|(part, _)| part.samples()).fold(0, u64::saturating_add));
     let mut variants: Vec<_> = tally.variants.into_iter().collect();
-    variants.sort_by_cached_key(|(key, (part, _))| (std::cmp::Reverse(part.heat()), *key));
+    variants.sort_rows_by_key(|(key, (part, _))| (std::cmp::Reverse(part.heat()), *key));
     let variants: Vec<_> = (variants.into_iter())
         .map(|((module, shape, tokens), (part, resources))| {
             let grid_estimated = tally.rounded.contains(&shape.grid);
@@ -168,7 +169,7 @@ fn row(name: &str, tally: Tally, stacks: &Stacks, devices: &[Device], rules: &Ru
         })
         .collect();
     let mut phases: Vec<_> = tally.phases.iter().collect();
-    phases.sort_by_key(|(_, part)| std::cmp::Reverse(part.heat()));
+    phases.sort_rows_by_key(|(_, part)| std::cmp::Reverse(part.heat()));
     let samples_estimated = tally.is_scaled || tally.shares_phases && phases.len() > 1;
     let phases = (phases.into_iter())
         .map(|(phase, part)| KernelPhase {

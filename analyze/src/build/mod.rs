@@ -15,6 +15,7 @@ mod operators;
 mod overhead;
 mod performance;
 mod provenance;
+mod runs;
 mod scopes;
 mod sites;
 mod static_code;
@@ -26,6 +27,7 @@ use std::collections::BTreeMap;
 
 use capture::{Counter, Span, TransferTally};
 use names::Rules;
+use sorting::SortRows;
 
 pub(crate) use self::performance::hardware;
 pub use self::provenance::source_kind;
@@ -79,6 +81,7 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Result<Report,
     let collectives = timeline::Matched::of(&inputs, &filters, &devices, &options.rules);
     collectives.shorten_steps(&mut inputs);
     let startup = scopes::startup(&inputs, &filters);
+    let unmatched = scopes::unmatched_selection(&inputs, &options.selection);
     let warm_up = ncu::WarmUp::of(&inputs, &filters);
     let cut = |(input, filter): (&mut Input, _)| cut::cut(&mut input.selected.summary, filter, input.definitions);
     let scaled: Vec<_> = inputs.iter_mut().zip(&filters).map(cut).collect();
@@ -109,7 +112,7 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Result<Report,
         kernel.share = totals.share_of(kernel.own_time_ns, kernel.samples);
         kernel.dependency_wait_samples = dependency_waits.get(kernel.name.as_str()).copied();
     }
-    kernels.sort_by(|a, b| {
+    kernels.sort_rows_by(|a, b| {
         b.share
             .unwrap_or(-1.0)
             .total_cmp(&a.share.unwrap_or(-1.0))
@@ -123,6 +126,7 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Result<Report,
     let tracing_fell_silent = awaits_no_times && untimed > count(Counter::LOST_RECORDS);
     let source = Source {
         kind: source_kind(&definitions),
+        runs: runs::count(&inputs),
         notes: notes::collect(&inputs, &modes, &kernels),
         modes,
         live: inputs.iter().any(|input| input.is_live),
@@ -192,6 +196,7 @@ pub fn build_report(mut inputs: Vec<Input>, options: &Options) -> Result<Report,
         },
         overhead: overhead::measured(&inputs),
     };
+    report.source.notes.splice(..0, report.source.about_runs().into_iter().chain(unmatched));
     report.source.notes.extend(unknown::notes(&report));
     report.source.notes.extend(notes::about_whole_graphs(&report, count(Counter::EVENLY_DIVIDED_NS)));
     report.source.notes.extend(notes::about_start_wait(&report));
@@ -248,6 +253,6 @@ fn transfers(inputs: &[Input]) -> Vec<Transfer> {
         time_ns: (tally.timed > 0).then_some(tally.duration),
     };
     let mut rows: Vec<_> = by_kind.into_iter().map(row).collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.time_ns));
+    rows.sort_rows_by_key(|row| std::cmp::Reverse(row.time_ns));
     rows
 }

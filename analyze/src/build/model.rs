@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use capture::{Model, Phase};
+use sorting::SortRows;
 
 use super::steps::Row;
 use super::{Devices, Input};
@@ -59,7 +60,7 @@ pub fn roofline(inputs: &[Input], rows: &[Row], devices: &Devices) -> Result<Mod
         sums.bytes_at_twice_the_batch += steps * rank.work(&MeanLoad::of(&twice, tally.count())).bytes;
     }
     let mut phases: Vec<_> = phases.into_iter().collect();
-    phases.sort_by_key(|(_, sums)| std::cmp::Reverse(sums.wall));
+    phases.sort_rows_by_key(|(_, sums)| std::cmp::Reverse(sums.wall));
     let row = |(phase, sums): (Phase, Sums)| {
         let Sums { steps, tokens, flops, bytes, timed_seconds: seconds, .. } = sums;
         let share =

@@ -27,11 +27,12 @@ pub fn measured(inputs: &[Input]) -> Overhead {
     let has_timed_drains = inputs.iter().any(|input| notes::drain_interval(input).is_some());
     let dropped = [Counter::TORN_HOST_SAMPLES, Counter::LOST_HOST_SAMPLES].map(total);
     let samples_host = dropped != [0; 2] || inputs.iter().any(|input| !input.selected.summary.host.is_empty());
+    let is_recorded = inputs.iter().any(|input| input.definitions.imported_from().is_none());
     Overhead {
         drains: has_timed_drains.then(|| total(Counter::DRAINS)),
         drain_ns: has_timed_drains.then(|| total(Counter::DRAIN_NS)),
         pause_ns: has_timed_drains.then(|| total(Counter::PAUSE_NS)),
-        engine_wait_ns: total(Counter::ENGINE_WAIT_NS),
+        engine_wait_ns: is_recorded.then(|| total(Counter::ENGINE_WAIT_NS)),
         callback_ns: share.map(|_| total(Counter::CALLBACK_NS)),
         graph_launch_ns: share.map(|_| total(Counter::GRAPH_LAUNCH_NS)),
         share,

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 
 use capture::{GraphId, Part, Phase, RangeId};
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::Input;
 use crate::launches::{Counted, counted_launches};
 use crate::report::*;
-use crate::selection::{Filter, touches};
+use crate::selection::{Filter, Selection, touches};
 
 impl Work {
     fn add(&mut self, other: Self) {
@@ -105,6 +106,22 @@ pub fn annotated_ranges(inputs: &[Input], counted: &[Vec<Counted>], totals: &Tot
         share: totals.share_of(work.own_time_ns, None),
     };
     let mut rows: Vec<_> = by_path.into_iter().map(row).collect();
-    rows.sort_by_key(|row| (Reverse((row.work.own_time_ns, row.work.launches)), row.within.len()));
+    rows.sort_rows_by_key(|row| (Reverse((row.work.own_time_ns, row.work.launches)), row.within.len()));
     rows
+}
+
+/// Why `--phase` or `--tokens` selects nothing, if it is because of the steps that there are.
+pub fn unmatched_selection(inputs: &[Input], Selection { phases, tokens, .. }: &Selection) -> Option<String> {
+    let scopes = || inputs.iter().flat_map(|input| input.selected.summary.steps.keys()).map(|key| key.scope);
+    scopes().next()?;
+    if !tokens.is_empty() && scopes().all(|scope| scope.tokens.0 == 0) {
+        return Some("the steps have no token counts, so --tokens selects nothing. Use --phase instead".into());
+    }
+    let is_absent = |phase: &Phase| phase.is_step() && scopes().all(|scope| scope.phase != *phase);
+    (!phases.is_empty() && phases.iter().all(is_absent)).then(|| {
+        let mut present = Vec::from_iter(scopes().map(|scope| scope.phase.name()));
+        present.sort_unstable();
+        present.dedup();
+        format!("no step has the selected phase. The steps' phases are: {}", present.join(", "))
+    })
 }

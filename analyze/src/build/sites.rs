@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use capture::{SiteKey, SiteTally};
 use foldhash::{HashMap, HashSet};
+use sorting::SortRows;
 
 use super::{Options, cut};
 use crate::identity::Devices;
@@ -78,6 +79,6 @@ fn totals(input: &Input) -> Vec<SiteTotal> {
         time_estimated: key.site.via_graph && estimated.contains(&(key.process, key.device, key.name, key.scope.phase)),
     };
     let mut totals: Vec<_> = counted_sites(input, |scope| scope).map(row).collect();
-    totals.sort_unstable_by_key(|total| total.key);
+    totals.sort_rows_by_key(|total| total.key);
     totals
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use capture::{Counter, Load, Phase, Process, Scope, SiteKey, StepKey, StepTally, TimeSplit};
 use foldhash::HashMap;
 use names::Rules;
+use sorting::SortRows;
 
 use super::{Devices, Input, model};
 use crate::host_causes::StepCauses;
@@ -50,7 +51,7 @@ pub fn describe(
         |row| (devices.user(row.input, row.key.process), row.key.scope.phase),
         |_, rows| Some(StepGroup { rank: rows[0].process.rank, pid: Some(rows[0].process.pid), ..group(rows, true)? }),
     );
-    by_rank.sort_by_key(|row| (row.rank, row.pid));
+    by_rank.sort_rows_by_key(|row| (row.rank, row.pid));
 
     let (mut slow, mut each) = (Vec::new(), Vec::new());
     for (index, (input, filter)) in inputs.iter().zip(filters).enumerate() {
@@ -66,12 +67,12 @@ pub fn describe(
                 .filter_map(|step| row(&step)),
         );
     }
-    slow.sort_by_key(|(_, step, _)| Reverse(step.excess()));
+    slow.sort_rows_by_key(|(_, step, _)| Reverse(step.excess()));
     slow.truncate(MOST_SLOW_STEPS);
     let mut causes: Vec<_> = inputs.iter().map(|input| StepCauses::new(input, rules)).collect();
     let slow =
         slow.into_iter().map(|(index, step, row)| Step { causes: Some(causes[index].of(step)), ..row }).collect();
-    each.sort_by_key(|step| (step.host.from_ns, step.rank, step.pid));
+    each.sort_rows_by_key(|step| (step.host.from_ns, step.rank, step.pid));
     each.drain(..each.len().saturating_sub(MOST_SINGLE_STEPS));
 
     let leaders = || rows.iter().filter(|row| row.leads).map(|row| row.tally);
@@ -142,7 +143,7 @@ fn rows<'a>(inputs: &'a [Input], devices: &Devices) -> Vec<Row<'a>> {
             Some(Row { input, process: definitions.processes.get(&key.process)?, key, tally, leads })
         }));
     }
-    rows.sort_by_key(|row| (row.input, row.key));
+    rows.sort_rows_by_key(|row| (row.input, row.key));
     rows
 }
 
@@ -155,17 +156,18 @@ fn grouped<K: Ord>(
     let mut groups = BTreeMap::<K, Vec<&Row>>::new();
     rows.iter().for_each(|row| groups.entry(by(row)).or_default().push(row));
     let mut groups: Vec<_> = groups.into_iter().filter_map(|(key, rows)| make(key, &rows)).collect();
-    groups.sort_by_key(|group| Reverse(group.wall_ns.total));
+    groups.sort_rows_by_key(|group| Reverse(group.wall_ns.total));
     groups
 }
 
 fn group(rows: &[&Row], is_one_process: bool) -> Option<StepGroup> {
     let counts_all = is_one_process || !rows.iter().any(|row| row.leads);
-    let (mut all, mut count, mut load) = (StepTally::default(), 0u64, Load::default());
+    let (mut all, mut count, mut unfinished, mut load) = (StepTally::default(), 0u64, 0u64, Load::default());
     for row in rows {
         all.merge(row.tally);
         if row.leads || counts_all {
             count = count.saturating_add(row.tally.count());
+            unfinished = unfinished.saturating_add(row.tally.unfinished);
             load.combine(&row.tally.load, u64::saturating_add);
         }
     }
@@ -177,6 +179,7 @@ fn group(rows: &[&Row], is_one_process: bool) -> Option<StepGroup> {
         rank: None,
         pid: None,
         count,
+        unfinished,
         prefill_tokens: has_tokens.then_some(load.prefill_tokens),
         decode_tokens: has_tokens.then_some(load.decode_tokens),
         padded_tokens: load.known_padded_tokens(),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use sorting::SortRows;
+
 use super::document::PartChange;
 use crate::report::{BudgetKind, IDLE, StepGroup};
 
@@ -40,6 +42,6 @@ pub fn changes<'a>(pairs: impl Iterator<Item = (f64, [&'a StepGroup; 2])>) -> Ve
             _ => rows.push(row(format!("{class} parts whose names differ"), kind, sums)),
         }
     }
-    rows.sort_by(|a, b| b.delta_ns.abs().total_cmp(&a.delta_ns.abs()));
+    rows.sort_rows_by(|a, b| b.delta_ns.abs().total_cmp(&a.delta_ns.abs()));
     rows
 }

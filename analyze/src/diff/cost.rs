@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use capture::{Extremes, Phase};
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::document::{Change, Costs, StallChange};
 use super::noise::Estimate;
@@ -247,7 +248,7 @@ impl StallMix {
             StallChange { reason: reason.clone(), share: Change::of_shares(shares) }
         };
         let mut changes: Vec<_> = reasons.into_iter().map(change).collect();
-        changes.sort_by(|a, b| b.share.delta.abs().total_cmp(&a.share.delta.abs()));
+        changes.sort_rows_by(|a, b| b.share.delta.abs().total_cmp(&a.share.delta.abs()));
         changes
     }
 }

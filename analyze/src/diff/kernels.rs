@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::cost::{Cost, Measured, Priced, StallMix};
 use super::document::*;
@@ -32,7 +33,7 @@ pub fn pair<'p, 'a>(sides: [&'p [Priced<'a>]; 2], sites: &[Paired<Site>]) -> Vec
         };
         let mut members: Vec<_> = sides[side].iter().map(member).collect();
         // Several of a family are paired in this order, which keeps that of their numbers.
-        members.sort_by_key(|Member { priced: Priced { kernel, cost, .. }, .. }| {
+        members.sort_rows_by_key(|Member { priced: Priced { kernel, cost, .. }, .. }| {
             (cost.launches.value.round() as u64, kernel.name.len(), &kernel.name)
         });
         members
@@ -67,7 +68,7 @@ pub fn changes(pairs: &[Paired<Member>], measured: Measured) -> Vec<KernelChange
         }
     };
     let mut changes: Vec<_> = pairs.iter().map(change).collect();
-    changes.sort_by(|a, b| a.costs.order(&b.costs));
+    changes.sort_rows_by(|a, b| a.costs.order(&b.costs));
     changes
 }
 

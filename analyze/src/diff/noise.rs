@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use sorting::SortRows;
+
 use super::document::{Change, Verdict};
 
 /// A change is larger than this many standard errors,
@@ -135,7 +137,7 @@ pub fn quantile(strata: &[Stratum], fraction: f64) -> Estimate {
     let mut points: Vec<_> = (strata.iter())
         .flat_map(|stratum| stratum.values.iter().map(|&value| (value, stratum.weight / stratum.values.len() as f64)))
         .collect();
-    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    points.sort_rows_by(|a, b| a.0.total_cmp(&b.0));
     let at = |fraction: f64| {
         let mut seen = 0.0;
         let reached = points.iter().find(|(_, weight)| {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use sorting::SortRows;
+
 use super::document::Status;
 use crate::report::{Kernel, file_name};
 
@@ -58,7 +60,7 @@ impl<T> Pairing<T> {
                 self.left[1].extend(new);
             }
         }
-        self.left.iter_mut().for_each(|left| left.sort_by_key(|(place, _)| *place));
+        self.left.iter_mut().for_each(|left| left.sort_rows_by_key(|(place, _)| *place));
         self
     }
 

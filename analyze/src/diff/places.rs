@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sorting::SortRows;
+
 use super::cost::{Cost, Measured, Priced, StallMix};
 use super::document::{Costs, GroupChange};
 use super::pairing::{Paired, Pairing, lasting_name, stem};
@@ -69,7 +71,7 @@ fn sites<'a>(kernels: &[Priced<'a>]) -> Vec<Site<'a>> {
         }
     }
     let mut sites: Vec<_> = sites.into_values().collect();
-    sites.sort_by_cached_key(|site| (site.line(), site.caller().1));
+    sites.sort_rows_by_key(|site| (site.line(), site.caller().1));
     sites
 }
 
@@ -145,6 +147,6 @@ fn group<T>(pair: &Paired<T>, label: impl Fn(&T) -> String, detail: Option<Strin
 }
 
 fn ranked(mut groups: Vec<GroupChange>) -> Vec<GroupChange> {
-    groups.sort_by(|a, b| a.costs.order(&b.costs));
+    groups.sort_rows_by(|a, b| a.costs.order(&b.costs));
     groups
 }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capture::{Phase, StepTally, TimeSplit, Tokens};
+use sorting::SortRows;
 
 use super::SIDES;
 use super::document::*;
@@ -34,7 +35,7 @@ impl Like<'_> {
         let wall = &self.tally.wall;
         if self.singles.len() as u64 == wall.count {
             let mut walls: Vec<_> = self.singles.iter().map(|step| step.wall_ns as f64).collect();
-            walls.sort_by(f64::total_cmp);
+            walls.sort_rows_by(f64::total_cmp);
             return walls;
         }
         let points = wall.count.min(QUANTILES);
@@ -171,7 +172,7 @@ impl<'a> Matching<'a> {
             Unmatched { side: SIDES[side], phase: phase.name(), tokens: token_class(tokens), steps: pair[side].count() }
         });
         let mut rows: Vec<_> = alone.collect();
-        rows.sort_by_key(|row| std::cmp::Reverse(row.steps));
+        rows.sort_rows_by_key(|row| std::cmp::Reverse(row.steps));
         rows
     }
 
@@ -188,7 +189,7 @@ fn shared([old, new]: Pair) -> f64 {
 fn ranked(mut rows: Vec<StepRow>) -> Vec<StepRow> {
     let steps = |row: &StepRow| row.figures.old_steps.min(row.figures.new_steps);
     let effect = |row: &StepRow| row.figures.mean_ns.delta.abs() * steps(row) as f64;
-    rows.sort_by(|a, b| effect(b).total_cmp(&effect(a)).then(steps(b).cmp(&steps(a))));
+    rows.sort_rows_by(|a, b| effect(b).total_cmp(&effect(a)).then(steps(b).cmp(&steps(a))));
     rows
 }
 

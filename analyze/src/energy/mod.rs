@@ -8,6 +8,7 @@ mod power;
 use std::collections::{BTreeMap, VecDeque};
 
 use capture::*;
+use sorting::SortRows;
 
 use self::power::{ByPhase, PowerFit};
 
@@ -97,7 +98,7 @@ impl Gpu {
     }
 
     fn divide_until(&mut self, known_until: u64, reader: ReadingKey, rows: &mut Vec<Energy>) {
-        self.turns.sort_by_key(|turn| turn.from);
+        self.turns.sort_rows_by_key(|turn| turn.from);
         let (mut divided, mut begun, mut running) = (Vec::new(), self.turns.iter().peekable(), Vec::new());
         while let Some(&last) = self.readings.get(1).filter(|reading| reading.time <= known_until) {
             let Some(interval) = self.readings.pop_front().and_then(|first| Interval::between(first, last)) else {

@@ -125,7 +125,8 @@ impl Judge<'_> {
         );
         // Graphs in one phase say nothing about the launches of another.
         let phase = self.timeline.phases.iter().find(|phase| phase.idle.launch_gaps_ns > idle.launch_gaps_ns / 2);
-        let has_graphs = self.program.replays_graphs(phase.map(|phase| phase.phase));
+        let phase = phase.map(|phase| phase.phase);
+        let has_graphs = self.program.replays_graphs(phase);
         if has_graphs {
             fact += " These kernels are launched outside the CUDA graphs that the loop already replays.";
         }
@@ -137,6 +138,7 @@ impl Judge<'_> {
             (true, _) => {
                 "Fuse or remove the kernels that are still launched one by one, and speed up the host code between them."
             }
+            (false, _) if self.program.engine.is_some() => self.program.graph_advice(phase),
             (false, true) => "Capture the loop in a CUDA graph, or use a larger batch.",
             (false, false) => {
                 "Capture the loop in a CUDA graph, fuse small kernels (torch.compile), or use a larger batch."

@@ -19,6 +19,8 @@ mod wall_time;
 pub(crate) use program::Program;
 pub use thresholds::{Thresholds, ThresholdsError};
 
+use sorting::SortRows;
+
 use crate::report::{Explained, Finding, Instruction, Kernel, Report};
 
 /// A finding about one kernel, before it is weighed against the rest.
@@ -136,7 +138,7 @@ impl<'a> Subject<'a> {
             .iter()
             .filter_map(|instruction| Some((instruction, weight(instruction).filter(|&weight| weight > 0.0)?)));
         let mut weighed: Vec<_> = weighed.collect();
-        weighed.sort_by(|a, b| b.1.total_cmp(&a.1));
+        weighed.sort_rows_by(|a, b| b.1.total_cmp(&a.1));
         let share = weighed.iter().map(|(_, weight)| weight).sum::<f64>() / self.samples?;
         (!weighed.is_empty()).then(|| (weighed.into_iter().map(|(instruction, _)| instruction).collect(), share))
     }

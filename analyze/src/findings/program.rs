@@ -77,6 +77,30 @@ impl Program {
     pub(super) fn replays_graphs(&self, phase: Option<&str>) -> bool {
         self.graphs.iter().any(|own| phase.is_none_or(|phase| phase == own.name()))
     }
+
+    /// How to launch the steps of a phase as graphs.
+    pub(super) fn graph_advice(&self, phase: Option<&str>) -> &'static str {
+        // The flags that turn graphs off do so for all phases.
+        match (self.engine, self.replays_graphs(None), phase) {
+            (Some(Engine::Vllm), false, Some("prefill" | "mixed")) => {
+                "Launch these steps as CUDA graphs: check that --enforce-eager is not set, and that \
+                 --max-cudagraph-capture-size is at least their number of tokens."
+            }
+            (Some(Engine::Vllm), true, Some("prefill" | "mixed")) => {
+                "Launch these steps as CUDA graphs: check that --max-cudagraph-capture-size is at least their number \
+                 of tokens."
+            }
+            (Some(Engine::Vllm), false, _) => "Launch the step as a CUDA graph: check that --enforce-eager is not set.",
+            (Some(Engine::Sglang), _, Some("prefill" | "mixed")) => {
+                "Launch these steps as CUDA graphs: check that SGLang's graphs for prefill are on, and cover their \
+                 number of tokens."
+            }
+            (Some(Engine::Sglang), false, _) => {
+                "Launch the step as a CUDA graph: check that --disable-cuda-graph is not set."
+            }
+            _ => "Launch these steps as CUDA graphs.",
+        }
+    }
 }
 
 fn names(definitions: &Definitions) -> impl Iterator<Item = &str> {

@@ -1,6 +1,7 @@
 //! Puts what the findings have at stake on one base, ranks them, and adds up what they explain.
 
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use crate::report::{Explained, Finding, GapCause, Report, ShareBase, SourceKind};
 
@@ -19,7 +20,7 @@ pub fn weigh(findings: &mut [Finding], report: &Report) -> Option<Explained> {
         finding.at_stake_of = finding.at_stake_share.and(Some(of));
     }
     let rank = |finding: &Finding| (finding.at_stake_share.unwrap_or(-1.0), finding.at_stake_ns);
-    findings.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    findings.sort_rows_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
     findings.first()?.at_stake_share?;
     // `gpu_idle` also points out idle time whose cause is unknown, which explains nothing.
     let timeline = report.timeline.as_ref();
@@ -73,6 +74,6 @@ fn explained(findings: &[Finding]) -> f64 {
     }
     let mut kernels: Vec<_> = by_kernel.into_values().collect();
     // The same order gives the same last digits.
-    kernels.sort_by(f64::total_cmp);
+    kernels.sort_rows_by(f64::total_cmp);
     (kernels.iter().sum::<f64>() + f64::max(in_steps, by_cause) + f64::max(for_ranks, for_experts) + rest).min(1.0)
 }

@@ -1,5 +1,7 @@
 //! Findings about the engine's steps.
 
+use sorting::SortRows;
+
 use super::idle::{PYTHON_TRACING, SMALLEST_PART};
 use super::program::Engine;
 use super::{Program, Thresholds};
@@ -76,17 +78,7 @@ fn share_of_decode(report: &Report, classes: &[&str]) -> f64 {
 fn host_bound_advice(program: &Program, phase: &str, detail: Option<&PhaseIdle>, always_synchronizes: bool) -> String {
     let is_engines = program.serves && phase != "other" || program.engine.is_some();
     let is_launch_bound = detail.is_none_or(|own| own.idle.launch_gaps_ns >= own.idle.waiting_for_host_ns() / 4);
-    let graphs = match program.engine {
-        _ if program.replays_graphs(Some(phase)) || !is_launch_bound => None,
-        // The flags that turn graphs off do so for all phases.
-        Some(Engine::Vllm) if !program.replays_graphs(None) && phase == "decode" => {
-            Some("Launch the step as a CUDA graph: check that --enforce-eager is not set.")
-        }
-        Some(Engine::Sglang) if !program.replays_graphs(None) && phase == "decode" => {
-            Some("Launch the step as a CUDA graph: check that --disable-cuda-graph is not set.")
-        }
-        _ => Some("Launch these steps as CUDA graphs."),
-    };
+    let graphs = (is_launch_bound && !program.replays_graphs(Some(phase))).then(|| program.graph_advice(Some(phase)));
     let overlap = match (program.engine, program.overlaps_steps) {
         (_, Some(true)) => None,
         (Some(Engine::Sglang), _) => {
@@ -139,6 +131,7 @@ fn host_bound(report: &Report, program: &Program, group: &StepGroup, thresholds:
     });
     let is_inflated = report.timeline.as_ref().is_some_and(|timeline| timeline.python_tracing);
     let inflated = if is_inflated { PYTHON_TRACING } else { "" };
+    let at_stake_per_step = at_stake / group.timed_steps.max(1);
     let site = sync.and_then(|(sync, _)| sync.site.as_ref());
     Some(Finding {
         id: "host_bound_steps",
@@ -147,13 +140,13 @@ fn host_bound(report: &Report, program: &Program, group: &StepGroup, thresholds:
             whole_percent(idle_share),
             if group.phase == "other" { "the" } else { group.phase },
             milliseconds(times.idle_ns as f64),
-            detail.map_or(String::new(), host_code),
+            detail.map_or(String::new(), |detail| host_code(detail, times.idle_ns, at_stake_per_step)),
         ),
         inference: format!("The host does not launch the next GPU work in time.{inflated}"),
         advice: host_bound_advice(program, group.phase, detail, is_each_step),
         phase: Some(group.phase),
         at_stake_ns: Some(at_stake),
-        at_stake_per_step_ns: Some(at_stake / group.timed_steps.max(1)),
+        at_stake_per_step_ns: Some(at_stake_per_step),
         file: site.and_then(|site| site.file.clone()),
         line: site.and_then(|site| site.line),
         ..Finding::default()
@@ -164,7 +157,7 @@ fn host_bound(report: &Report, program: &Program, group: &StepGroup, thresholds:
 fn pauses(report: &Report, group: &StepGroup) -> Option<Finding> {
     let own = report.steps.as_ref()?.each.iter().filter(|step| step.phase == group.phase);
     let mut steps: Vec<_> = own.filter_map(|step| Some((step.gpu?.idle_ns, step))).collect();
-    steps.sort_by_key(|(idle, _)| *idle);
+    steps.sort_rows_by_key(|(idle, _)| *idle);
     let (&(usual, _), &(longest, worst)) = steps.get(steps.len() / 2).zip(steps.last())?;
     let least = usual.saturating_mul(PAUSE_FACTOR).max(group.wall_ns.p50);
     let paused = &steps[steps.partition_point(|(idle, _)| *idle <= least)..];
@@ -224,12 +217,16 @@ fn pause_advice(kind: Option<CauseKind>) -> &'static str {
 }
 
 /// Such as `, waiting for the host: cudaGraphLaunch 0.31 ms, scheduler 0.17 ms`.
-fn host_code(detail: &PhaseIdle) -> String {
+fn host_code(detail: &PhaseIdle, idle_ns: u64, waiting_ns: u64) -> String {
     let least = SMALLEST_PART * detail.idle.waiting_for_host_ns() as f64;
     let named = detail.idle.host_code.iter().filter(|code| code.time_ns as f64 >= least).take(3);
     let named: Vec<_> =
         named.map(|code| code.with_time(&milliseconds(code.time_ns as f64 / detail.steps as f64))).collect();
-    format!(", waiting for the host{}{}", if named.is_empty() { "" } else { ": " }, named.join(", "))
+    let waits = match [idle_ns, waiting_ns].map(|time| milliseconds(time as f64)) {
+        [idle, waiting] if idle == waiting => ", waiting for the host".into(),
+        [_, waiting] => format!(". For {waiting} of that, it waits for the host"),
+    };
+    format!("{waits}{}{}", if named.is_empty() { "" } else { ": " }, named.join(", "))
 }
 
 fn milliseconds(nanoseconds: f64) -> String {

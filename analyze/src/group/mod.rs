@@ -8,6 +8,7 @@ mod tree;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
+use sorting::SortRows;
 
 use self::figures::{by_samples, of_kernel, of_part};
 pub(crate) use self::modules::ModuleRows;
@@ -81,7 +82,7 @@ pub fn group(report: &Report, grouping: Grouping) -> Vec<Group> {
         }
     }
     let mut groups: Vec<_> = groups.into_values().map(|(group, _)| group).collect();
-    groups.sort_by_key(|group| group.figures.rank());
+    groups.sort_rows_by_key(|group| group.figures.rank());
     groups
 }
 

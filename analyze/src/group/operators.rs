@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use sorting::SortRows;
 
 use super::figures::of_kernel;
 use crate::operators::{OperatorCalls, Work, is_plain_product};
@@ -91,7 +92,7 @@ pub(super) fn branches<'a>(report: &'a Report, parts: impl Iterator<Item = Launc
     let mut sampled = BTreeMap::new();
     let branch = |((_, unknown), row): ((_, Option<(bool, &str)>), Row)| {
         let mut tallies = Vec::from_iter(row.kernels.iter().map(|(&place, tally)| (&report.kernels[place], tally)));
-        tallies.sort_by_key(|(_, tally)| Reverse(tally.figures.own_time_ns));
+        tallies.sort_rows_by_key(|(_, tally)| Reverse(tally.figures.own_time_ns));
         let kernels: Vec<_> = tallies.iter().map(|&(kernel, _)| kernel).collect();
         let mut labels: Vec<_> = kernels.iter().map(|kernel| kernel.label.clone()).collect();
         labels.dedup();
@@ -125,7 +126,7 @@ pub(super) fn branches<'a>(report: &'a Report, parts: impl Iterator<Item = Launc
         OperatorBranch { group, parts }
     };
     let mut branches: Vec<_> = rows.into_iter().map(branch).collect();
-    branches.sort_by_key(|branch| branch.group.figures.rank());
+    branches.sort_rows_by_key(|branch| branch.group.figures.rank());
     branches
 }
 
@@ -142,7 +143,7 @@ fn kernel_part(kernel: &Kernel, tally: &KernelTally) -> KernelPart {
 
 fn hottest_first<K: Copy, T: Copy + Ord>(times: &BTreeMap<K, T>) -> Vec<K> {
     let mut all = Vec::from_iter(times);
-    all.sort_by_key(|(_, time)| Reverse(**time));
+    all.sort_rows_by_key(|(_, time)| Reverse(**time));
     all.into_iter().map(|(key, _)| *key).collect()
 }
 

@@ -1,6 +1,7 @@
 //! The kernels under the stacks that launched them.
 
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::figures::{by_samples, of_kernel, of_part};
 use crate::divide::divide_by_counts;
@@ -90,7 +91,7 @@ impl TreeBuilder<'_> {
     fn finish(mut self) -> Vec<TreeNode> {
         while let Some((parent, mut node)) = self.nodes.pop() {
             node.children.reverse();
-            node.children.sort_by_key(|child| child.figures.rank());
+            node.children.sort_rows_by_key(|child| child.figures.rank());
             match self.nodes.get_mut(parent) {
                 Some((_, parent)) => parent.children.push(node),
                 None => return node.children,

@@ -2,6 +2,7 @@
 
 use capture::*;
 use names::Rules;
+use sorting::SortRows;
 
 use super::watch::{Launched, MISSED_BEATS_NS, Progress, Watch};
 use crate::KernelNames;
@@ -79,7 +80,7 @@ impl Examiner<'_> {
             let lost_at = progress.lost.map_or(0, |lost| lost.time);
             launches.retain(|launch| launch.time >= earliest);
             if launches.iter().all(|launch| launch.time > lost_at) {
-                launches.sort_unstable_by_key(|launch| launch.time);
+                launches.sort_rows_by_key(|launch| launch.time);
                 member.unfinished_launches = Some(launches.len() as u64);
                 member.oldest_unfinished = launches.first().map(|launch| self.oldest(launch));
                 member.unfinished_collective = launches.iter().find_map(|launch| self.collective(launch));

@@ -11,6 +11,7 @@ mod watch;
 mod words;
 
 use capture::{Definitions, HangMember, Part, Phase, Scope, Span, Tokens};
+use sorting::SortRows;
 
 pub use self::evidence::{Inspect, UnfinishedLaunch};
 pub use self::incidents::Incidents;
@@ -49,7 +50,7 @@ pub(crate) fn find(
             }
         }
     }
-    hangs.sort_by_key(|hang| (hang.state != HangState::Ongoing, std::cmp::Reverse(hang.to_ns)));
+    hangs.sort_rows_by_key(|hang| (hang.state != HangState::Ongoing, std::cmp::Reverse(hang.to_ns)));
     let ongoing = hangs.iter().filter(|hang| hang.state == HangState::Ongoing).count();
     let end = Span::around(sources.iter().filter_map(Source::span)).map_or(0, |span| span.to.min(window.to));
     let (first, last): (Vec<_>, Vec<_>) =

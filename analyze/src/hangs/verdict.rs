@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use capture::{HangMember, HangOutcome, Liveness, Phase, Symptom, ThreadState};
 use names::Rules;
+use sorting::SortRows;
 
 use crate::host_causes::{Activity, is_in_standard_library};
 use crate::kernel_names::NamedKernel;
@@ -16,7 +17,7 @@ const RECENT_NS: u64 = 500_000_000;
 /// `now` is the present time if the hang is still going on.
 pub fn describe(hang: &capture::Hang, now: Option<u64>, rules: &Rules) -> Hang {
     let mut members: Vec<_> = hang.members.iter().collect();
-    members.sort_by_key(|member| (member.rank.is_none(), member.rank, member.pid));
+    members.sort_rows_by_key(|member| (member.rank.is_none(), member.rank, member.pid));
     let mut processes: Vec<_> = members.iter().map(|member| process(member, rules)).collect();
     let compiles = |at: usize| processes[at].thread.as_ref().is_some_and(|thread| thread.compilation.is_some());
     let those = |test: &dyn Fn(usize) -> bool| (0..members.len()).filter(|&at| test(at)).collect::<Vec<_>>();

@@ -15,6 +15,7 @@ use std::rc::Rc;
 use capture::{Collection, Definitions, HostKey, HostSample, Span, StackId, TextId, ThreadState};
 use foldhash::{HashMap, HashSet};
 use names::Rules;
+use sorting::SortRows;
 
 pub(crate) use self::activities::Activity;
 use self::code::{Call, Calls, Code};
@@ -106,7 +107,7 @@ impl<'a> HostCauses<'a> {
             Some(StepCause { kind, name, time_ns, estimated, file, line })
         });
         let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_key(|row| Reverse(row.time_ns));
+        rows.sort_rows_by_key(|row| Reverse(row.time_ns));
         rows
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use capture::*;
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::activities::Activity;
 use crate::report::CauseKind;
@@ -48,7 +49,7 @@ impl SlowStepSampler {
         for sample in batch.host_samples.iter().filter(|sample| has_steps(sample.key.process)) {
             self.waiting.entry(sample.key.process).or_default().push(*sample);
         }
-        self.waiting.values_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
+        self.waiting.values_mut().for_each(|samples| samples.sort_rows_by_key(|sample| sample.time));
         let mut measured_until = HashMap::default();
         for step in &mut batch.steps {
             let Some(samples) = self.waiting.get(&step.process) else { continue };
@@ -60,7 +61,7 @@ impl SlowStepSampler {
             let mut tallies = Vec::from_iter(within(samples, step.thread, span));
             step.has_compiled = tallies.iter().any(|(key, _)| is_compiling(key.stack, definitions));
             if step.excess().is_some() {
-                tallies.sort_by_key(|(_, tally)| Reverse(tally.time));
+                tallies.sort_rows_by_key(|(_, tally)| Reverse(tally.time));
                 let rows = tallies.into_iter().take(MAX_ROWS_OF_STEP).map(|(key, tally)| SlowStepSamples {
                     key: HostKey { part: step.part, ..key },
                     step: step.number,

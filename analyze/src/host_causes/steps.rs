@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use capture::{Span, Step};
 use names::Rules;
+use sorting::SortRows;
 
 use super::HostCauses;
 use crate::report::{CauseKind, StepCause};
@@ -52,7 +53,7 @@ impl<'a> StepCauses<'a> {
             causes.push(measured(CauseKind::Unknown, "time that no sample or recorded call explains", unknown));
         }
         causes.extend(host);
-        causes.sort_by_key(|cause| Reverse(cause.time_ns));
+        causes.sort_rows_by_key(|cause| Reverse(cause.time_ns));
         let least = (step.wall / NEGLIGIBLE).min(causes[0].time_ns).max(1);
         causes.into_iter().take_while(|cause| cause.time_ns >= least).take(MOST_CAUSES).collect()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use capture::{Definitions, Process, ProcessId, Span};
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use crate::report::Device;
 
@@ -93,7 +94,7 @@ impl Devices {
                 devices.users.extend((first_gpu.is_some() && first.0 != input).then_some(((input, id), first)));
             }
         }
-        devices.rows.sort_by_key(|device| device.index);
+        devices.rows.sort_rows_by_key(|device| device.index);
         devices
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use capture::{Phase, Process, Step, add_up};
 use foldhash::{HashMap, HashSet};
+use sorting::SortRows;
 
 use super::{Devices, User};
 use crate::Input;
@@ -86,7 +87,7 @@ fn members<'a>(inputs: &'a [Input], devices: &Devices) -> BTreeMap<User, Member<
             members.entry(devices.user(index, run.process)).and_modify(|member| member.may_communicate = true);
         }
     }
-    members.values_mut().for_each(|member| member.steps.sort_by_key(|step| step.time));
+    members.values_mut().for_each(|member| member.steps.sort_rows_by_key(|step| step.time));
     members
 }
 

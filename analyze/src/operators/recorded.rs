@@ -6,6 +6,7 @@ use capture::*;
 use foldhash::HashMap;
 use names::{KernelName, Rules};
 use roofline::Peaks;
+use sorting::SortRows;
 
 use super::formulas::{self, Call, StepLengths};
 use super::{OperatorCalls, Work, operator_of_range};
@@ -54,7 +55,7 @@ impl<'a> Recorded<'a> {
             recorded.kernels.entry(main).or_insert_with(|| names.describe(main, definitions, rules).clone());
         }
         let mut attention = Vec::from_iter(attention);
-        attention.sort_unstable_by_key(|((_, kernel), times)| (times.total.checked_div(times.count), *kernel));
+        attention.sort_rows_by_key(|((_, kernel), times)| (times.total.checked_div(times.count), *kernel));
         recorded.slowest_attention.extend(attention.into_iter().map(|(key, _)| key));
         recorded
     }
@@ -75,7 +76,7 @@ impl<'a> Recorded<'a> {
             }
         }
         let mut heat = Vec::from_iter(heat);
-        heat.sort_unstable_by_key(|&((_, kernel), heat)| (heat, kernel));
+        heat.sort_rows_by_key(|&((_, kernel), heat)| (heat, kernel));
         self.main_in_range.extend(heat.into_iter().map(|(key, _)| key));
     }
 

@@ -9,6 +9,7 @@ use std::hash::BuildHasher;
 use capture::{Key, StackId};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
+use sorting::SortRows;
 
 use self::layers::{Folded, Node, fold};
 use crate::report::{Figures, GraphPosition, Group, Kernel};
@@ -138,12 +139,12 @@ impl Positions {
             ..Figures::default()
         };
         let mut graphs: Vec<_> = self.graphs.iter().collect();
-        graphs.sort_by_cached_key(|graph| Reverse(total(graph).own));
+        graphs.sort_rows_by_key(|graph| Reverse(total(graph).own));
         let mut groups = Vec::new();
         for (number, graph) in (1..).zip(graphs) {
             for (place, position) in (1..).zip(&graph.positions) {
                 let mut rows: Vec<_> = position.kernels.iter().collect();
-                rows.sort_by_key(|(_, times)| Reverse(times.own));
+                rows.sort_rows_by_key(|(_, times)| Reverse(times.own));
                 let (Some(&(&hottest, _)), (input, stack)) = (rows.first(), position.site) else { continue };
                 groups.push(Group {
                     label: kernels[hottest].label.clone(),

@@ -18,7 +18,7 @@ pub enum QueryError {
     #[error("--to ({to}) is before --from ({from})")]
     Backwards { from: String, to: String },
     #[error(
-        "there is no step {0} among the single events that are kept. Give a time instead; an offset needs its unit, as in 1500ms"
+        "there is no step {0} among the individual events that are kept. To give a time instead, add its unit, as in 1500ms"
     )]
     NoSuchStep(u32),
 }

@@ -117,7 +117,7 @@ pub struct CollectiveSize {
     /// Some ranks are missing from the inputs, so the transfer time may include waiting, and the bandwidths are lower
     /// bounds.
     pub may_include_waiting: bool,
-    /// All of the time is estimated from graph replays that were timed as a whole.
+    /// Some of the time is estimated from graph replays that were timed as a whole.
     pub time_estimated: bool,
     /// `bytes` divided by the mean transfer time in seconds. Null if the size is unknown.
     pub algorithm_bytes_per_second: Option<f64>,

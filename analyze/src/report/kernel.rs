@@ -130,7 +130,9 @@ impl Kernel {
 
     /// Whether its name or its label contains `wanted`, in any case.
     pub(crate) fn is_named(&self, wanted: &str) -> bool {
-        let wanted = wanted.to_lowercase();
+        // A step budget numbers the uses of one kernel.
+        let numbered = wanted.rsplit_once(" #").filter(|(_, number)| number.parse::<u16>().is_ok());
+        let wanted = numbered.map_or(wanted, |(label, _)| label).to_lowercase();
         [&self.name, &self.demangled, &self.label].iter().any(|name| name.to_lowercase().contains(&wanted))
     }
 }

@@ -360,7 +360,8 @@ pub struct Loss {
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Overhead {
     /// Time for which the engine's threads were blocked while PC samples were read, when modules or contexts changed.
-    pub engine_wait_ns: u64,
+    /// Null for imported files.
+    pub engine_wait_ns: Option<u64>,
     /// How often a PC sample buffer was read (drained), in all processes. Null, like the other figures about drains, if
     /// that was not measured.
     pub drains: Option<u64>,

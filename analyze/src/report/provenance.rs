@@ -29,6 +29,21 @@ pub struct Source {
     pub notes: Vec<String>,
     /// A collector is still writing.
     pub live: bool,
+    /// How many separate runs the inputs seem to be, judged by their times and processes. Above 1, the figures mix them.
+    pub runs: usize,
+}
+
+impl Source {
+    /// It is also the first of the notes.
+    pub fn about_runs(&self) -> Option<String> {
+        (self.runs > 1).then(|| {
+            format!(
+                "the inputs look like {} separate runs, and these figures mix them. Pass one run, or compare two with \
+                 `pping diff`",
+                self.runs
+            )
+        })
+    }
 }
 
 /// The versions and settings of the recording. If processes differ, this describes the first one. `processes` has the

@@ -95,6 +95,8 @@ pub struct StepGroup {
     pub pid: Option<u32>,
     /// The number of steps. A step that several ranks run together counts once, and so do its tokens.
     pub count: u64,
+    /// How many of those were not seen to end. They have no times.
+    pub unfinished: u64,
     /// The total prefill tokens of these steps. Null if they have no token counts.
     pub prefill_tokens: Option<u64>,
     /// The total decode tokens of these steps. Null if they have no token counts.
@@ -119,6 +121,13 @@ pub struct StepGroup {
     pub budget: Vec<BudgetPart>,
     #[serde(skip)]
     pub chains: Vec<KernelChain>,
+}
+
+impl StepGroup {
+    /// The number of steps that `wall_ns` describes.
+    pub fn finished(&self) -> u64 {
+        self.count.saturating_sub(self.unfinished)
+    }
 }
 
 /// The GPU's time in one step on one rank. Compute, communication, copies, profiler and idle time add up to the wall

@@ -57,7 +57,7 @@ impl Filter {
         }
         let ranks: BTreeSet<_> = processes().filter_map(|process| process.rank).collect();
         if let Some(&absent) = selection.ranks.iter().find(|rank| !ranks.contains(rank)) {
-            return Err(SelectionError::Rank(absent, ranks));
+            return Err(SelectionError::Rank(absent, Vec::from_iter(ranks)));
         }
         if selection.phases.len() + selection.tokens.len() > 0 && !processes().any(|process| process.stepped) {
             return Err(SelectionError::NoSteps);

@@ -4,7 +4,6 @@ mod events;
 mod filter;
 mod kernels;
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use capture::Phase;
@@ -36,16 +35,18 @@ impl Selection {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SelectionError {
-    #[error("there is no device {0} in the capture; the devices are {1:?}")]
+    #[error("the input has no device {0}. Its devices are: {list}", list = listed(.1))]
     Device(u32, Vec<u32>),
-    #[error("there is no rank {0} in the capture; the ranks are {1:?}")]
-    Rank(u32, BTreeSet<u32>),
-    #[error(
-        "there is no range {0:?} in the capture. `pping report --by range` lists the capture ranges and the NVTX ranges"
-    )]
+    #[error("the input has no rank {0}. Its ranks are: {list}", list = listed(.1))]
+    Rank(u32, Vec<u32>),
+    #[error("the input has no range {0:?}. `pping report --by range` lists the capture ranges and the NVTX ranges")]
     Range(String),
     #[error(
-        "the capture has no steps, so it cannot be split by phase or tokens. Record with pping-vllm, or mark steps with pping_cupti.step"
+        "the input has no steps, so it cannot be split by phase or tokens. Record with pping-vllm, or mark steps with pping_cupti.step"
     )]
     NoSteps,
+}
+
+fn listed(numbers: &[u32]) -> String {
+    if numbers.is_empty() { "none".into() } else { Vec::from_iter(numbers.iter().map(u32::to_string)).join(", ") }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use capture::{MemoryTally, Metric, ProcessId, Span};
 use names::Rules;
+use sorting::SortRows;
 
 use super::places::of_frame;
 use crate::report::{Device, Memory, MemoryLevel, MemorySite};
@@ -37,7 +38,7 @@ pub(crate) fn memory(inputs: &[Input], devices: &Devices, rules: &Rules) -> Vec<
     let unrecorded = devices.rows.iter().filter(|device| rows.iter().all(|row| row.device != device.index));
     let read: Vec<_> = unrecorded.filter_map(|device| from_nvml(device, inputs, devices)).collect();
     rows.extend(read);
-    rows.sort_by_key(|row| (Reverse(row.peak_bytes), row.device, row.pid));
+    rows.sort_rows_by_key(|row| (Reverse(row.peak_bytes), row.device, row.pid));
     rows
 }
 
@@ -62,7 +63,7 @@ fn from_nvml(device: &Device, inputs: &[Input], devices: &Devices) -> Option<Mem
 
 /// A level holds until the next one.
 fn levels(mut changes: Vec<(u64, u64)>) -> Vec<MemoryLevel> {
-    changes.sort_by_key(|(time, _)| *time);
+    changes.sort_rows_by_key(|(time, _)| *time);
     let (Some(&(from, _)), Some(&(to, _))) = (changes.first(), changes.last()) else { return Vec::new() };
     let width = (to - from) / LEVELS + 1;
     let (mut changes, mut held) = (changes.into_iter().peekable(), 0);
@@ -102,7 +103,7 @@ fn sites(input: &Input, owner: (ProcessId, u32), stacks: &mut Stacks, rules: &Ru
     };
     let mut rows: Vec<_> = by_stack.into_iter().map(row).collect();
     rows.retain(|row| row.at_peak_bytes > 0 || row.allocated_bytes > 0 || row.freed_bytes > 0);
-    rows.sort_by_cached_key(|row| (Reverse((row.at_peak_bytes, row.allocated_bytes)), row.frames.clone()));
+    rows.sort_rows_by_key(|row| (Reverse((row.at_peak_bytes, row.allocated_bytes)), row.frames.clone()));
     rows
 }
 

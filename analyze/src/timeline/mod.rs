@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use capture::{Durations, Key, ProcessId, Span};
 use foldhash::{HashMap, HashSet};
 use names::Rules;
+use sorting::SortRows;
 
 use self::blind::BlindSpots;
 use self::causes::Explainer;
@@ -167,7 +168,7 @@ impl Survey {
             idle: tally.row(places),
         });
         let mut phases: Vec<_> = phases.collect();
-        phases.sort_by_key(|row| Reverse(row.wall_ns));
+        phases.sort_rows_by_key(|row| Reverse(row.wall_ns));
         let copies = self.pageable.into_iter().map(|((site, to_device), [count, bytes, time_ns])| PageableCopies {
             site: site.map(|id| places.get(id)),
             to_device,
@@ -176,7 +177,7 @@ impl Survey {
             time_ns,
         });
         let mut pageable_copies: Vec<_> = copies.collect();
-        pageable_copies.sort_by_cached_key(|row| (Reverse(row.time_ns), row.site.clone(), row.to_device));
+        pageable_copies.sort_rows_by_key(|row| (Reverse(row.time_ns), row.site.clone(), row.to_device));
         let mut processes = inputs.iter().flat_map(|input| input.definitions.processes.values());
         Some(Timeline {
             span: span.into(),
@@ -283,6 +284,6 @@ fn threads(inputs: &[Input], launchers: &HashSet<(usize, ProcessId, u32)>) -> Ve
         })
     });
     let mut rows: Vec<_> = rows.collect();
-    rows.sort_by_key(|row| (Reverse((row.launches, row.on_cpu_ns)), row.pid, row.thread));
+    rows.sort_rows_by_key(|row| (Reverse((row.launches, row.on_cpu_ns)), row.pid, row.thread));
     rows
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::places::{PlaceId, Places};
 use super::waits::WaitSite;
@@ -27,7 +28,7 @@ impl Causes {
 
     pub fn rows(&self) -> Vec<IdleCause> {
         let mut rows: Vec<_> = self.0.values().map(|(row, _)| *row).collect();
-        rows.sort_by_key(|row| Reverse(row.time_ns));
+        rows.sort_rows_by_key(|row| Reverse(row.time_ns));
         rows
     }
 }
@@ -64,7 +65,7 @@ impl IdleTally {
         };
         let mut synchronizations: Vec<_> = self.waits.iter().map(row).collect();
         synchronizations
-            .sort_by_cached_key(|row| (Reverse((row.idle_ns, row.wait_ns)), row.site.clone(), row.call.clone()));
+            .sort_rows_by_key(|row| (Reverse((row.idle_ns, row.wait_ns)), row.site.clone(), row.call.clone()));
         let launch_gaps = self.launch_gaps.rows().first().copied();
         Idle {
             causes: self.causes.rows(),
@@ -81,6 +82,6 @@ pub fn host_code(times: impl Iterator<Item = (PlaceId, u64)>, places: &Places) -
     capture::add_up(&mut totals, times);
     let mut rows: Vec<_> =
         totals.into_iter().map(|(id, time_ns)| HostCode { place: places.get(id), time_ns }).collect();
-    rows.sort_by(|a, b| b.time_ns.cmp(&a.time_ns).then_with(|| a.place.cmp(&b.place)));
+    rows.sort_rows_by(|a, b| b.time_ns.cmp(&a.time_ns).then_with(|| a.place.cmp(&b.place)));
     rows
 }

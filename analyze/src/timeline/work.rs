@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use capture::*;
+use sorting::SortRows;
 
 use super::spans::{Spans, TimeRange};
 use crate::SearchHint;
@@ -185,9 +186,9 @@ impl<'a> ProcessEvents<'a> {
 
 impl Host<'_> {
     fn arrange(&mut self) {
-        self.samples.sort_by_key(|sample| sample.time);
+        self.samples.sort_rows_by_key(|sample| sample.time);
         self.lanes.values_mut().for_each(|lane| lane.work.sort_by_key(|work| work.run));
-        self.steps.sort_unstable_by_key(|step| (step.from, step.number));
+        self.steps.sort_rows_by_key(|step| (step.from, step.number));
         // A runtime call comes before the driver call that it makes.
         self.calls.sort_by_key(|call| (call.time, std::cmp::Reverse(call.duration)));
     }

@@ -5,6 +5,7 @@
 
 use capture::TextId;
 use foldhash::HashMap;
+use sorting::SortRows;
 
 /// Fewer samples say too little about a kernel that has been timed.
 const ENOUGH_SAMPLES: f64 = 200.0;
@@ -88,7 +89,7 @@ impl Corrections {
 /// Of values with their weights.
 fn median(values: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
     let mut values: Vec<_> = values.filter(|(value, _)| value.is_finite()).collect();
-    values.sort_by(|a, b| a.0.total_cmp(&b.0));
+    values.sort_rows_by(|a, b| a.0.total_cmp(&b.0));
     let mut rest = values.iter().map(|(_, weight)| weight).sum::<f64>() / 2.0;
     let middle = values.into_iter().find(|(_, weight)| {
         rest -= weight;

@@ -88,8 +88,10 @@ impl Durations {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        if other.count > 0 {
-            self.widen(other.extremes());
+        self.widen(other.extremes());
+        if other.bars.len() < self.bars.len() / 16 {
+            other.buckets().for_each(|(bucket, count)| self.add_to_bucket(bucket, count));
+        } else {
             // Both are sorted, so each search goes on from the last.
             let mut place = 0;
             for (bucket, count) in other.buckets() {

@@ -8,7 +8,7 @@ pub enum CaptureError {
     #[error("{path}: {source}")]
     Io { path: PathBuf, source: io::Error },
     #[error(
-        "{path} is not a capture: it has no capture.json. Pass the directory that `pping run` or `pping collect` wrote"
+        "{path} is not a capture: it has no capture.json. Pass the directory that `pping run` or `pping collect` wrote, or one with traces"
     )]
     NotACapture { path: PathBuf },
     #[error("{path} has format version {found}, and this pping reads up to {supported}. Upgrade pping")]

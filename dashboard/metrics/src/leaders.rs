@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sorting::SortRows;
+
 use crate::families::{KERNEL_LAUNCHES, KERNEL_SAMPLES, KERNEL_TIME};
 use crate::model::{Labels, Snapshot};
 use crate::places::{Place, Places};
@@ -83,7 +85,7 @@ impl Leaders {
         let by = (0..2).find(|&by| self.kernels.values().any(|kernel| kernel.heat[by] >= 1.0)).unwrap_or(2);
         let claim = |kernel: &Standing| kernel.heat[by] * if kernel.leads { MARGIN } else { 1.0 };
         let mut ranked: Vec<_> = self.kernels.values_mut().collect();
-        ranked.sort_by(|a, b| claim(b).total_cmp(&claim(a)).then(b.leads.cmp(&a.leads)));
+        ranked.sort_rows_by(|a, b| claim(b).total_cmp(&claim(a)).then(b.leads.cmp(&a.leads)));
         ranked.into_iter().enumerate().for_each(|(place, kernel)| kernel.leads = place < MOST_LEADERS);
     }
 

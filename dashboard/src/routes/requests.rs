@@ -7,6 +7,7 @@ use analyze::query::{EventStream, Reporter};
 use capture::{Count, Span};
 use requests::{EngineEvents, Engines};
 use serde_json::{Value, json};
+use sorting::SortRows;
 
 use crate::parameters::Subject;
 use crate::{Api, ApiError};
@@ -130,7 +131,7 @@ pub fn list(api: &Api, request: ListRequest) -> Result<Vec<u8>, ApiError> {
         let fields = row.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         return Err(ApiError::BadRequest(format!("a request has no {field:?} to sort by; it has {fields}")));
     }
-    rows.sort_by(|a, b| {
+    rows.sort_rows_by(|a, b| {
         let [a, b] = [a, b].map(|row| match &row[field] {
             Value::Null if request.bounds => &row["at_least"][field],
             known => known,

@@ -1,6 +1,7 @@
 //! The call tree, small enough to draw.
 
 use serde::Serialize;
+use sorting::SortRows;
 
 use crate::layers::{Node, folded, unfolded};
 use crate::origin::Origin;
@@ -46,7 +47,7 @@ fn keep_largest(roots: &mut Vec<Node>, most: usize) -> usize {
     if weights.len() <= most {
         return 0;
     }
-    weights.sort_unstable_by(|a, b| b.total_cmp(a));
+    weights.sort_rows_by(|a, b| b.total_cmp(a));
     let least = weights[most - 1];
     let mut ties = weights[..most].iter().filter(|&&weight| weight == least).count();
     weights.len() - prune(roots, least, &mut ties)

@@ -1,6 +1,7 @@
 //! What a batch tells beyond its marks: what it lacks, what the engine was doing, and which threads slept.
 
 use capture::{Batch, Counter, ProcessId, RangeId, Scope, Span, ThreadState};
+use sorting::SortRows;
 
 use super::marks::{Kind, Mark, Tag};
 use super::missing::Cause;
@@ -66,7 +67,7 @@ fn runs(batch: &Batch) -> Vec<(ProcessId, Scope, Span)> {
         (row.start != 0 && !scope.phase.is_step()).then(|| (key.process, scope, span(row.start, row.duration)))
     });
     let mut runs: Vec<_> = steps.chain(outside_steps).collect();
-    runs.sort_by_key(|&(process, _, span)| (process, span.from));
+    runs.sort_rows_by_key(|&(process, _, span)| (process, span.from));
     runs.dedup_by(|(process, scope, next), (kept_process, kept_scope, kept)| {
         let is_near = !scope.phase.is_step() || next.from <= kept.to.saturating_add(MAX_PAUSE_NS);
         let continues = (process, scope) == (kept_process, kept_scope) && is_near;

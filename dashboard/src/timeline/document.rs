@@ -6,6 +6,7 @@ use capture::{Definitions, Process, Span, StackId, TextId};
 use foldhash::{HashMap, HashSet};
 use names::Rules;
 use serde::Serialize;
+use sorting::SortRows;
 
 use super::grid::Cell;
 use super::index::{Entry, Place};
@@ -107,7 +108,7 @@ impl Document {
         let picked = |input| places.partition_point(|&place| place < input);
         let unknown = Process::default();
         let process = |input, key: LaneKey| definitions[picked(input)].processes.get(&key.process).unwrap_or(&unknown);
-        lanes.sort_by_key(|&(input, key, _)| (process(input, key).rank.unwrap_or(u32::MAX), input, key));
+        lanes.sort_rows_by_key(|&(input, key, _)| (process(input, key).rank.unwrap_or(u32::MAX), input, key));
 
         let sleeping = sleeping_lanes(entries);
         let (mut labels, mut known) = (Vec::new(), HashMap::default());

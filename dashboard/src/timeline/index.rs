@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use analyze::query::EventPart;
 use capture::Span;
+use sorting::SortRows;
 
 use super::tile::Tile;
 
@@ -81,7 +82,7 @@ impl Index {
     /// Makes the oldest tiles coarser.
     fn shrink_to(&mut self, bytes: usize) {
         let mut entries: Vec<_> = self.entries.values_mut().collect();
-        entries.sort_by_key(|entry| entry.part.span().to);
+        entries.sort_rows_by_key(|entry| entry.part.span().to);
         for tile in entries.into_iter().filter_map(|entry| entry.tile.as_mut()) {
             if self.bytes <= bytes {
                 break;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use capture::Span;
+use sorting::SortRows;
 
 use super::grid::{Cell, Grid, thin_levels, widened};
 use super::marks::{Kind, LaneKey, Mark};
@@ -90,7 +91,7 @@ fn levels(View { window, shift, .. }: View, pieces: &[&TileLane]) -> Option<Show
         let Content::Marks(all, _) = &piece.content else { continue };
         levels.extend(from_the_last_before(&all[..all.partition_point(|level| level.start <= window.to)], window.from));
     }
-    levels.sort_by_key(|level| level.start);
+    levels.sort_rows_by_key(|level| level.start);
     let levels = from_the_last_before(&levels, window.from);
     (!levels.is_empty()).then(|| Shown::Levels(thin_levels(levels, shift)))
 }

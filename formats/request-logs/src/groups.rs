@@ -1,6 +1,7 @@
 //! Requests added up by address or by application.
 
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use crate::table::{Row, Table, completed};
 use crate::texts::Text;
@@ -30,7 +31,7 @@ impl Groups {
             from += group.len() as u32;
         }
         table.texts.sort(&mut spans, |&(from, _)| named[from as usize].0);
-        spans.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        spans.sort_rows_by_key(|&(_, count)| std::cmp::Reverse(count));
         Self { members: named.into_iter().map(|(_, row)| row).collect(), spans }
     }
 

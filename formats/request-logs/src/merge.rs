@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use foldhash::HashSet;
+use sorting::SortRows;
 
 use crate::read::{Earlier, Schedule, is_same_moment, quoted};
 use crate::table::{Key, Mark, Row, Source, Table};
@@ -27,7 +28,7 @@ struct MergedTable {
 impl Merge {
     pub fn new(mut tables: Vec<Earlier>) -> Self {
         // Only the scripts' plain table has total_events. Our enhanced one has all that our plain one has.
-        tables.sort_by_key(|earlier| (earlier.is_ours, earlier.has_ticks != earlier.is_ours));
+        tables.sort_rows_by_key(|earlier| (earlier.is_ours, earlier.has_ticks != earlier.is_ours));
         let merged = |earlier: Earlier| {
             let clashes = vec![false; earlier.table.rows.len()];
             MergedTable { earlier, clashes, has_added: false, holds_more: false }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use analyze::report::{CallSite, Kernel, Report, SourceKind, Stalls, line_label};
 use serde_json::{Value, json};
+use sorting::SortRows;
 
 const KERNELS: usize = 50;
 const LINES: usize = 4;
@@ -50,7 +51,7 @@ pub fn result(report: &Report) -> Value {
     let is_simulated = report.source.kind == SourceKind::Simulated;
     let stalls = report.totals.stalls.as_ref().filter(|stalls| !stalls.is_empty());
     let mut kernels: Vec<_> = report.kernels.iter().collect();
-    kernels.sort_by_key(|kernel| Reverse(kernel.samples));
+    kernels.sort_rows_by_key(|kernel| Reverse(kernel.samples));
     kernels.truncate(KERNELS);
     let hotspots = kernels.iter().filter(|kernel| kernel.samples > Some(0)).map(|kernel| hotspot(kernel, is_simulated));
     let classes = stalls.map(by_class);
@@ -125,7 +126,7 @@ fn percent(part: u64, whole: u64) -> f64 {
 fn stall_shares(classes: &Classes) -> Vec<Value> {
     let stalls = STALL_CLASSES.iter().filter(|(class, _)| *class != ISSUED);
     let mut shares: Vec<_> = stalls.map(|(class, _)| (class, classes.get(class).copied().unwrap_or(0))).collect();
-    shares.sort_by_key(|&(_, count)| Reverse(count));
+    shares.sort_rows_by_key(|&(_, count)| Reverse(count));
     shares.into_iter().map(|(class, count)| json!({"cls": class, "pct": percent(count, not_issued(classes))})).collect()
 }
 
@@ -135,13 +136,13 @@ fn class_shares(kernels: &[Kernel]) -> Vec<Value> {
         *shares.entry(class).or_default() += share;
     }
     let mut shares: Vec<_> = shares.into_iter().collect();
-    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    shares.sort_rows_by(|a, b| b.1.total_cmp(&a.1));
     shares.into_iter().map(|(class, share)| json!({"cls": class, "time_pct": 100.0 * share})).collect()
 }
 
 fn reason_detail(stalls: &Stalls) -> BTreeMap<&'static str, Vec<Value>> {
     let mut reasons: Vec<_> = stalls.iter().filter(|(reason, _)| stall_class(reason) != ISSUED).collect();
-    reasons.sort_by_key(|&(_, count)| Reverse(count));
+    reasons.sort_rows_by_key(|&(_, count)| Reverse(count));
     let mut detail = BTreeMap::<_, Vec<_>>::new();
     for (reason, samples) in reasons {
         let row = json!({"reason": format!("smsp__pcsamp_warps_issue_stalled_{reason}"), "samples": samples});

@@ -51,15 +51,16 @@ pub struct Builder {
     /// Steps that the file states, as opposed to those that its annotations imply.
     pub stated_steps: Vec<StepMark>,
     pub described: Described,
-    text_ids: HashMap<Box<[u8]>, TextId>,
+    /// A text's id is its position plus one.
+    texts: IndexSet<Box<[u8]>, RandomState>,
     text_bytes: usize,
     process_ids: HashMap<u32, ProcessId>,
 }
 
 impl Builder {
     pub fn text(&mut self, bytes: &[u8]) -> Result<TextId, Problem> {
-        if let Some(&id) = self.text_ids.get(bytes) {
-            return Ok(id);
+        if let Some(at) = self.texts.get_index_of(bytes) {
+            return Ok(TextId(at as u32 + 1));
         }
         self.text_bytes += bytes.len();
         if bytes.len() > MAX_NAME_BYTES {
@@ -67,9 +68,8 @@ impl Builder {
         } else if self.text_bytes > MAX_TEXT_BYTES {
             return Err(Problem::TooLarge("over 2 GiB of different names"));
         }
-        let id = TextId(self.text_ids.len() as u32 + 1);
-        self.text_ids.insert(bytes.into(), id);
-        Ok(id)
+        self.texts.insert(bytes.into());
+        Ok(TextId(self.texts.len() as u32))
     }
 
     pub fn process(&mut self, pid: u32) -> ProcessId {
@@ -160,18 +160,17 @@ impl Builder {
         }
         // A file that lacks its end or all its GPU work has a note that says so.
         let is_explained = self.is_cut_off || !self.has_gpu_work();
-        let shared = |(text, &id): (&[u8], &TextId)| Some((id, wire::TorchRange::parse(text)?.shared().concat()));
-        let mut numbered: Vec<_> = self.text_ids.iter().filter_map(|(text, id)| shared((text, id))).collect();
-        numbered.sort_unstable();
-        for (id, text) in numbered {
-            let shared = self.text(&text)?;
-            self.described.without_counters.insert(id, shared);
+        for at in 0..self.texts.len() {
+            if let Some(text) = wire::TorchRange::parse(&self.texts[at]).map(|parts| parts.shared().concat()) {
+                let shared = self.text(&text)?;
+                self.described.without_counters.insert(TextId(at as u32 + 1), shared);
+            }
         }
-        let Self { mut definitions, mut events, keys, stated_steps, text_ids, is_cut_off, hides_captures, .. } = self;
+        let Self { mut definitions, mut events, keys, stated_steps, texts, is_cut_off, hides_captures, .. } = self;
         let text = |bytes: Box<[u8]>| {
             String::from_utf8(bytes.into()).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
         };
-        definitions.texts = text_ids.into_iter().map(|(bytes, id)| (id, text(bytes))).collect();
+        definitions.texts = (1..).map(TextId).zip(texts.into_iter().map(text)).collect();
         events.keys = keys.into_iter().collect();
         let mut trace = Trace { definitions, events };
         let without_work = super::link::link(&mut trace, stated_steps, &self.described, !hides_captures)?;

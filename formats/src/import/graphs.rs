@@ -64,7 +64,7 @@ pub fn match_replays(traces: &mut Vec<(PathBuf, Trace)>, rules: &Rules) {
     if let ([first, others @ ..], Some((_, trace))) = (&lenders[..], traces.first_mut()) {
         let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         let name = first.file_name().unwrap_or_default().display();
-        let text = format!("read only to identify the launches that are captured into graphs: {name}{more}");
+        let text = format!("{name}{more}: used only to identify the launches that are captured into graphs");
         trace.definitions.notes.push(Note { text, ..Note::default() });
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use analyze::SearchHint;
 use capture::{Batch, ProcessId, Span};
+use sorting::SortRows;
 
 use super::builder::Builder;
 
@@ -151,7 +152,7 @@ impl Builder {
 
 /// The host's time, or else the middle run's, and all runs that lead up to it or follow on from it.
 fn extent(host: Option<Span>, runs: &mut [Span], far: u64) -> Option<Span> {
-    runs.sort_by_key(|run| run.from);
+    runs.sort_rows_by_key(|run| run.from);
     let mut all = host.or(runs.get(runs.len() / 2).copied())?;
     let mut join = |run: &Span| {
         let reach = far.max(all.to - all.from);

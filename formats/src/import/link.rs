@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use analyze::SearchHint;
 use capture::*;
 use foldhash::{HashMap, HashSet};
+use sorting::SortRows;
 
 use super::annotations::{self, StepMark};
 use super::builder::Keys;
@@ -132,7 +133,7 @@ fn place_host_events(
     let Batch { calls, allocations, ranges, .. } = events;
     calls.sort_unstable_by_key(|call| (call.process, call.thread, call.time, call.correlation));
     let mut taken: Vec<_> = allocations.iter_mut().filter(|row| row.thread != 0).collect();
-    taken.sort_by_key(|row| (row.key.process, row.thread, row.time));
+    taken.sort_rows_by_key(|row| (row.key.process, row.thread, row.time));
     let mut taken = taken.into_iter().map(|row| ((row.key.process, row.thread, row.time), row)).peekable();
 
     let mut sweep = Sweep::new(ranges, is_wanted);
@@ -291,7 +292,7 @@ fn attribute_work(
     }
     events.keys = keys.into_iter().collect();
     events.replays = replays.into_values().collect();
-    events.replays.sort_unstable_by_key(|replay| (replay.time, replay.key.process, replay.correlation));
+    events.replays.sort_rows_by_key(|replay| (replay.time, replay.key.process, replay.correlation));
 
     owners::move_memory_to_working_gpus(events, &used);
     used.extend(events.allocations.iter().map(|row| (row.key.process, row.key.device)));

@@ -54,6 +54,10 @@ pub enum Problem {
     Empty,
     #[error("it is compressed with {format}. Unpack it first: {command}")]
     Packed { format: &'static str, command: &'static str },
+    #[error("it is a tar archive. Unpack it with `tar -xf FILE`, and pass the folder")]
+    Archive,
+    #[error("it is a web page, not a trace. If you downloaded it, use the link to the raw file")]
+    WebPage,
     #[error("it is UTF-16 text. Convert it first: iconv -f UTF-16 -t UTF-8 FILE > trace.json")]
     Utf16,
     #[error(
@@ -123,7 +127,7 @@ fn read_file(path: &Path) -> Result<Trace, Problem> {
 /// Gives the content back whole, without a byte-order mark, so that a pipe can be read too.
 fn sniff(mut content: Unpacked, file_name: &str) -> Result<(Format, impl Read + Send), Problem> {
     let mut head = Vec::new();
-    match content.by_ref().take(256).read_to_end(&mut head) {
+    match content.by_ref().take(512).read_to_end(&mut head) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Problem::CutOff),
         result => result?,
     };
@@ -143,6 +147,8 @@ fn sniff(mut content: Unpacked, file_name: &str) -> Result<(Format, impl Read + 
         [0x7f, b'E', b'L', b'F', ..] => Err(Problem::Foreign("a program or a cubin, which `pping cubin` reads")),
         _ if head.starts_with(b"SQLite format 3\0") => Ok(Format::Sqlite),
         _ if head.starts_with(b"NVIDIA Tegra Profiler Report") => Ok(Format::NsysReport),
+        _ if head.get(256..262) == Some(b"\0ustar") => Err(Problem::Archive),
+        _ if head.trim_ascii_start().to_ascii_lowercase().starts_with(b"<!doctype html") => Err(Problem::WebPage),
         _ if head.starts_with(b"version https://git-lfs") => {
             Err(Problem::Foreign("a Git LFS pointer, which `git lfs pull` replaces with the file"))
         }

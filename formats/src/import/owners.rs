@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use capture::{Batch, CallKind, ProcessId};
 use foldhash::{HashMap, HashSet};
+use sorting::SortRows;
 
 /// torch.profiler does not name a kernel's process, and correlation ids repeat between processes. So in traces that
 /// were joined into one, each GPU goes to the process whose calls explain most of its work; among equals, in order.
@@ -26,7 +27,7 @@ pub fn give_gpus_to_processes(events: &mut Batch) {
         candidates.for_each(|&process| *votes.entry((device, process)).or_default() += 1);
     }
     let mut votes: Vec<_> = votes.into_iter().collect();
-    votes.sort_unstable_by_key(|&(pair, count)| (Reverse(count), pair));
+    votes.sort_rows_by_key(|&(pair, count)| (Reverse(count), pair));
     let (mut owners, mut taken) = (HashMap::default(), HashSet::default());
     for ((device, process), _) in votes {
         if !owners.contains_key(&device) && taken.insert(process) {
@@ -60,7 +61,7 @@ pub fn move_memory_to_working_gpus(events: &mut Batch, working: &HashSet<(Proces
         };
         if is_other_numbering {
             // A GPU that ran nothing has the fewest memory events.
-            ordinals.sort_by_key(|ordinal| Reverse(counts[ordinal]));
+            ordinals.sort_rows_by_key(|ordinal| Reverse(counts[ordinal]));
             ordinals.truncate(gpus.len());
             ordinals.sort_unstable();
             moves.extend(ordinals.into_iter().map(|ordinal| (process, ordinal)).zip(gpus));

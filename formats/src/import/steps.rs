@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use analyze::SearchHint;
 use capture::*;
+use sorting::SortRows;
 
 use super::annotations::{Marker, StepMark};
 use super::pauses::Requests;
@@ -27,7 +28,7 @@ impl Steps {
         for marks in by_process.values_mut() {
             let best = marks.iter().filter(|mark| !mark.is_hint).map(|mark| mark.marker).max();
             marks.retain(|mark| Some(mark.marker) == best);
-            marks.sort_by_key(|mark| (mark.step.time, std::cmp::Reverse(mark.step.end)));
+            marks.sort_rows_by_key(|mark| (mark.step.time, std::cmp::Reverse(mark.step.end)));
             join_turns(marks);
             marks.dedup_by(|inner, outer| {
                 let is_nested = inner.step.time < outer.step.end && inner.step.end <= outer.step.end;

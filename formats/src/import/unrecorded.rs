@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use capture::{Call, CallKind, Definitions, ProcessId, Span};
 use foldhash::HashMap;
+use sorting::SortRows;
 
 use super::calls::launches_graph;
 
@@ -36,7 +37,7 @@ pub struct WithoutWork {
 /// `calls` are in order of process, thread and time. `recorded` says for each whether GPU work has its ids.
 /// `runs` may be empty if none is uncorrelated.
 pub fn find(calls: &[Call], recorded: &[bool], mut runs: Vec<Run>, definitions: &Definitions) -> WithoutWork {
-    runs.sort_unstable_by_key(|run| (run.process, run.span.from));
+    runs.sort_rows_by_key(|run| (run.process, run.span.from));
     let name = |call: &Call| definitions.text(call.name).unwrap_or_default();
     let has_record = |call: &&Call| calls.element_offset(call).is_some_and(|index| recorded[index]);
     let (mut missing, mut captured) = (Vec::new(), Vec::new());
@@ -53,7 +54,7 @@ pub fn find(calls: &[Call], recorded: &[bool], mut runs: Vec<Run>, definitions: 
         let is_captured = |call: &&Call| captures[..changes_before(call)].last().is_some_and(|change| change.1);
         let bare = launches.chunk_by(is_same_launch).filter(|nested| !nested.iter().any(has_record));
         let (mut nodes, bare): (Vec<&Call>, Vec<_>) = bare.map(|nested| nested[0]).partition(is_captured);
-        nodes.sort_by_key(|call| call.time);
+        nodes.sort_rows_by_key(|call| call.time);
         let place = |call: &Call| (call.process, call.thread, call.time, call.correlation);
         let index = |call: &&Call| calls.partition_point(|other| place(other) < place(call));
         let graphs = nodes.chunk_by(|a, b| changes_before(a) == changes_before(b));
@@ -78,7 +79,7 @@ pub fn find(calls: &[Call], recorded: &[bool], mut runs: Vec<Run>, definitions: 
 /// Gives each uncorrelated run to the earliest launch that can still be waiting for the GPU. Returns the launches that
 /// get none, and the time of the last that gets one.
 fn match_by_time<'a>(mut launches: Vec<&'a Call>, runs: &[Run]) -> (Vec<&'a Call>, Option<u64>) {
-    launches.sort_by_key(|call| call.time);
+    launches.sort_rows_by_key(|call| call.time);
     let (mut waiting, mut lost, mut last_matched) = (VecDeque::from(launches), Vec::new(), None);
     let mut busy_until = runs.first().map_or(0, |run| run.span.from);
     for Run { span, is_uncorrelated, .. } in runs {

@@ -5,6 +5,7 @@
 use rusqlite::types::ValueRef;
 use rusqlite::vtab::IndexConstraintOp::*;
 use rusqlite::vtab::{DistinctMode, IndexInfo};
+use sorting::SortRows;
 
 use super::rows::Value;
 use super::schema::{TableSchema, Type};
@@ -145,7 +146,7 @@ impl Plan {
 /// of how many times fewer rows it leaves.
 fn choose_lookups(table: &TableSchema, mut tests: Vec<(usize, Test, usize)>) -> Vec<(usize, Test, usize, f64)> {
     let is_selective = |column: usize| SELECTIVE_COLUMNS.contains(&table.columns[column]);
-    tests.sort_by_key(|&(column, ..)| (!is_selective(column), column));
+    tests.sort_rows_by_key(|&(column, ..)| (!is_selective(column), column));
     let (mut equal, mut bounds): (Vec<_>, Vec<_>) =
         tests.into_iter().partition(|(_, test, _)| matches!(test, Test::Equal | Test::Same));
     equal.dedup_by_key(|(column, ..)| *column);

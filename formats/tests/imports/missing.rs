@@ -134,7 +134,7 @@ fn an_impossible_time_is_left_out() {
             let report = trace.report();
             let window = report.window.events.unwrap();
             assert!(window.to_ns - window.from_ns < 3000 * US && capture::is_dated(window.from_ns), "{time}, {event}");
-            assert!(has_note(&report, "1 events of trace.json have no valid"));
+            assert!(has_note(&report, "events of trace.json that have no valid `ts` or `dur` are skipped: 1"));
         }
     }
 }

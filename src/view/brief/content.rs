@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use analyze::report::{self, BudgetPart, Report, SourceKind, StepGroup, line_label};
+use sorting::SortRows;
 
 use super::{Brief, Budget, Finding, Kernel, Part, next};
 use crate::output::printable;
@@ -21,7 +22,7 @@ pub fn whole(report: &Report, inputs: &[PathBuf], arguments: &str) -> Brief {
     let page = Page { inputs: names, top: 0, is_top_chosen: false, width: PROSE_ONLY };
     let mut phases: Vec<_> = report.steps.iter().flat_map(|steps| &steps.phases).collect();
     // Each token waits for a decode step.
-    phases.sort_by_key(|group| Reverse((group.phase == "decode", group.wall_ns.total)));
+    phases.sort_rows_by_key(|group| Reverse((group.phase == "decode", group.wall_ns.total)));
     let distinctions = dashboard::distinctions(&report.kernels);
     let has_pipe = inputs.iter().any(|path| !path.is_file() && !path.is_dir());
     Brief {
@@ -63,7 +64,8 @@ fn unknown(page: &Page, report: &Report, phases: &[&StepGroup]) -> Vec<String> {
     overview::whole_graphs(&mut sheet, report);
     let mut text = page.end(sheet, report, &[]);
     let mut sheet = Sheet::new(PROSE_ONLY);
-    budget::legend(&mut sheet, report, phases);
+    let has_floor = phases.iter().flat_map(|group| &group.budget).any(|part| part.floor_ns.is_some());
+    budget::legend(&mut sheet, report, phases, has_floor);
     text += &sheet.into_text();
     paragraphs(&text)
 }

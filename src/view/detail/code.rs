@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use analyze::report::{Access, Kernel, Line, line_label};
+use sorting::SortRows;
 
 use super::{cubin, weightiest};
 use crate::view::Page;
@@ -18,7 +19,7 @@ impl Page {
         let hottest = weightiest(&kernel.lines, self.top, |line| line.samples.max(line.blamed.unwrap_or(0)));
         let culprit = hottest.iter().rev().max_by_key(|line| line.blamed.unwrap_or(line.samples));
         let mut lines = hottest.clone();
-        lines.sort_by_key(|line| (hottest.iter().position(|other| other.file == line.file), line.line));
+        lines.sort_rows_by_key(|line| (hottest.iter().position(|other| other.file == line.file), line.line));
         for file in lines.chunk_by(|a, b| a.file == b.file) {
             let indent = file
                 .iter()

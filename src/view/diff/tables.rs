@@ -2,6 +2,7 @@
 
 use analyze::diff::*;
 use analyze::report::tokens_label;
+use sorting::SortRows;
 
 use super::words::{self, amount, from_to, is_change, mark, relative, signed};
 use crate::view::figures::{count, marked, percent};
@@ -85,7 +86,7 @@ fn step_rows(sheet: &mut Sheet, title: &str, rows: &[StepRow], top: usize) {
 /// For each phase whose step changed, the headline's first: the parts that account for a twentieth of that or more.
 pub fn changed_budget(diff: &Diff) -> impl Iterator<Item = (&str, &[PartChange])> {
     let mut phases: Vec<_> = diff.steps.iter().flat_map(|steps| &steps.phases).collect();
-    phases.sort_by_key(|row| row.phase != diff.headline.phase);
+    phases.sort_rows_by_key(|row| row.phase != diff.headline.phase);
     phases.into_iter().filter(|row| is_change(row.figures.mean_ns) || is_change(row.figures.p50_ns)).filter_map(|row| {
         let least = row.figures.mean_ns.delta.abs() / 20.0;
         let parts = &row.budget[..row.budget.partition_point(|part| part.delta_ns.abs() > least)];

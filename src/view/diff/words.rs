@@ -88,7 +88,7 @@ pub fn phases(diff: &Diff) -> Vec<(&'static str, String)> {
             relative(change),
             if steps == 1 { "" } else { "s" }
         ),
-        None if steps == 0 => format!("{phase} has no step that matches a step on the other side"),
+        None if steps == 0 => format!("no step of the phase \"{phase}\" matches a step on the other side"),
         None => format!("{phase} does not have this figure on both sides"),
     };
     let paragraph = |(lead, judged)| {

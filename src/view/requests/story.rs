@@ -3,6 +3,7 @@
 use analyze::query::precise_local_time;
 use request_logs::Lookup;
 use requests::{State, Story, counted};
+use sorting::SortRows;
 
 use super::{SIMULATED, estimate, rounded, table};
 use crate::view::Page;
@@ -74,7 +75,7 @@ pub fn story(page: &Page, lookup: &Lookup) -> String {
 /// In their own order.
 fn longest<T>(all: &[T], top: usize, length: fn(&T) -> u64) -> impl Iterator<Item = &T> {
     let mut chosen: Vec<_> = (0..all.len()).collect();
-    chosen.sort_by_key(|&at| std::cmp::Reverse(length(&all[at])));
+    chosen.sort_rows_by_key(|&at| std::cmp::Reverse(length(&all[at])));
     chosen.truncate(top);
     chosen.sort_unstable();
     chosen.into_iter().map(|at| &all[at])

@@ -114,7 +114,11 @@ def test_a_model_that_fails_by_itself_is_skipped_with_its_error(pping):
 
 def test_the_whole_self_test_at_full_size(pping):
     _, findings, _ = selftest(pping, "--full-size")
-    assert {name for name, it in findings.items() if it["outcome"] not in ("ok", "answered")} == {"model_ncu"}
+    unanswered = {name: it for name, it in findings.items() if it["outcome"] not in ("ok", "answered")}
+    assert unanswered.keys() == {"model_ncu", "overflow", "subscribers"}
+    # The stand-in's buffer overflows only under a fault, and this PyTorch brings CUPTI 13.0.
+    assert "did not overflow" in unanswered["overflow"]["answer"]
+    assert "needs CUPTI 13.3" in unanswered["subscribers"]["answer"]
     # As Llama 3.2 1B has.
     assert findings["model"]["facts"]["weights"] == 1_235_814_400
     assert_the_model_is_right(findings, layers=16)

@@ -2,6 +2,7 @@
 
 use capture::{Argument, element_bytes};
 use roofline::Precision;
+use sorting::SortRows;
 
 use super::{Call, Cost, broadcast, dimensions, elements};
 
@@ -141,7 +142,7 @@ fn compiled(call: &Call) -> Option<Cost> {
     let name = call.name().1;
     let stated = |key: &str| call.operator.number(key).filter(|&amount| amount > 0.0);
     let mut tensors: Vec<_> = call.tensors().map(|(_, tensor)| tensor).collect();
-    tensors.sort_by(|a, b| elements(&b.shape).total_cmp(&elements(&a.shape)));
+    tensors.sort_rows_by(|a, b| elements(&b.shape).total_cmp(&elements(&a.shape)));
     let (largest, flops) = (*tensors.first()?, stated("kernel_flop"));
     let is_product = name.starts_with("triton_tem_");
     let uses_whole_tensors = || {

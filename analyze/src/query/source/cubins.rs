@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use capture::{Capture, CaptureError, ModuleId, Summary};
 use foldhash::{HashMap, HashSet};
+use sorting::SortRows;
 
 use crate::ModuleCode;
 
@@ -49,7 +50,7 @@ fn modules_that_matter(summaries: &[&Summary]) -> HashSet<ModuleId> {
     let (mut by_time, kernels) = (HashMap::default(), summaries.iter().flat_map(|summary| summary.kernels.iter()));
     capture::add_up(&mut by_time, kernels.map(|(key, tally)| (key.module, tally.own.total)));
     let mut by_time: Vec<_> = by_time.into_iter().collect();
-    by_time.sort_unstable_by_key(|&(module, time)| (std::cmp::Reverse(time), module));
+    by_time.sort_rows_by_key(|&(module, time)| (std::cmp::Reverse(time), module));
     let longest = by_time.into_iter().take(MAX_UNSAMPLED_CUBINS).map(|(module, _)| module);
     summaries.iter().flat_map(|summary| summary.samples.groups()).map(|(key, _)| key.module).chain(longest).collect()
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use capture::{Phase, ProcessId};
 use foldhash::{HashMap, HashSet};
 use names::Rules;
+use sorting::SortRows;
 
 use super::matching::Group;
 use super::{Instance, Matched};
@@ -52,7 +53,7 @@ impl Matched<'_> {
     pub(in crate::timeline) fn expert_balance(&self) -> Vec<ExpertBalance> {
         let phases = self.groups.iter().flat_map(|group| self.expert_layers(group));
         let mut rows: Vec<_> = phases.map(|(phase, tally)| row(phase, tally)).collect();
-        rows.sort_by_key(|row| Reverse(row.imbalance_ns));
+        rows.sort_rows_by_key(|row| Reverse(row.imbalance_ns));
         rows
     }
 
@@ -98,7 +99,7 @@ impl Matched<'_> {
 fn row(phase: Phase, PhaseTally { steps, layers, slowest, mut ranks }: PhaseTally) -> ExpertBalance {
     let mean_ns = ranks.iter().map(|rank| rank.time_ns).fold(0, u64::saturating_add) / ranks.len() as u64;
     let (steps, imbalance_ns) = (phase.is_step().then_some(steps.len() as u64), slowest.saturating_sub(mean_ns));
-    ranks.sort_by_key(|rank| (Reverse(rank.time_ns), rank.owner));
+    ranks.sort_rows_by_key(|rank| (Reverse(rank.time_ns), rank.owner));
     ExpertBalance {
         phase: phase.is_step().then(|| phase.name()),
         steps,

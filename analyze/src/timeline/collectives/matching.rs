@@ -3,6 +3,8 @@
 //! A collective ends on all ranks at about the same moment, so its instances are matched by their ends, up to an offset
 //! between clocks.
 
+use sorting::SortRows;
+
 use super::{Instance, Member};
 use crate::report::Owner;
 
@@ -46,7 +48,7 @@ fn grouped(members: &[Member], pair: fn(&Member, &Member) -> Pairs, matched_by: 
             .collect();
         // Replicas that run at one pace fit each other too, but each rank is taken once: the one that ends nearest in time.
         let end = |member: usize, instance: usize| members[member].instances[instance].end;
-        fitting.sort_by_key(|(member, pairs)| {
+        fitting.sort_rows_by_key(|(member, pairs)| {
             pairs.first().map(|&(twin, own)| end(leader, twin).abs_diff(end(*member, own)))
         });
         for (member, pairs) in fitting {

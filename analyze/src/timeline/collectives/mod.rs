@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use capture::{Batch, Key, Part, Phase, ProcessId, SiteKey};
 use foldhash::{HashMap, HashSet};
 use names::Rules;
+use sorting::SortRows;
 
 use self::experts::ExpertTimes;
 use self::matching::Group;
@@ -81,7 +82,7 @@ impl<'a> Matched<'a> {
         };
         let described: Vec<Vec<_>> = inputs.iter().map(describe).collect();
         let mut members = members(inputs, filters, &described, devices, rules);
-        members.sort_by_key(|member| (Reverse(member.instances.len()), member.owner));
+        members.sort_rows_by_key(|member| (Reverse(member.instances.len()), member.owner));
         let in_whole_graphs = InWholeGraphs::of(inputs, filters, &described);
         let processes = inputs.iter().flat_map(|input| input.definitions.processes.values());
         let world_size = processes.filter_map(|process| process.world_size).max().map(u64::from);
@@ -153,7 +154,7 @@ impl<'a> Matched<'a> {
     pub(super) fn rows(&self) -> Vec<Collectives> {
         let mut rows: Vec<_> =
             self.groups.iter().map(|group| self.row(group)).filter(|row| row.instances > 0).collect();
-        rows.sort_by_key(|row| Reverse(row.ranks[0].kept_waiting_ns));
+        rows.sort_rows_by_key(|row| Reverse(row.ranks[0].kept_waiting_ns));
         rows
     }
 
@@ -188,7 +189,7 @@ impl<'a> Matched<'a> {
             add(&mut waiting_ns, waited);
         }
         let mut ranks: Vec<_> = ranks.into_values().collect();
-        ranks.sort_by_key(|rank| (Reverse(rank.kept_waiting_ns), rank.owner));
+        ranks.sort_rows_by_key(|rank| (Reverse(rank.kept_waiting_ns), rank.owner));
         Collectives { instances, matched_by: group.matched_by, waiting_ns, transfer_ns, ranks }
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use capture::{Extremes, Key};
+use sorting::SortRows;
 
 use super::Matched;
 use crate::report::{Collective, CollectiveSize};
@@ -67,7 +68,7 @@ impl Matched<'_> {
         }
         let mut rows: Vec<_> =
             tallies.into_iter().map(|((collective, name), tally)| self.size_row(collective, name, &tally)).collect();
-        rows.sort_by_key(|row| Reverse(row.time_ns));
+        rows.sort_rows_by_key(|row| Reverse(row.time_ns));
         rows
     }
 
@@ -84,7 +85,7 @@ impl Matched<'_> {
             waiting_ns: (transfers.count > 0).then_some(waiting),
             mean_transfer_ns: (seconds * 1e9).round() as u64,
             may_include_waiting: most_ranks < collective.ranks.or(self.world_size).unwrap_or(0).max(2),
-            time_estimated: timed.count == 0,
+            time_estimated: estimated.count > 0,
             algorithm_bytes_per_second: bandwidth,
             bus_bytes_per_second: bandwidth.zip(collective.kind.bus_factor(collective.ranks)).map(|(a, b)| a * b),
         }

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use sorting::SortRows;
 
 use super::decoded::Decoded;
 use super::numbers::{self, BadNumber, DecimalMark};
@@ -51,7 +52,7 @@ impl Schedule {
                 }
             }
         });
-        entries.sort_by_key(|entry| entry.ticks.added);
+        entries.sort_rows_by_key(|entry| entry.ticks.added);
         entries.shrink_to_fit();
         Self { name: file_name(path).into_owned(), entries, report }
     }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use calamine::{DataRef, DataType, Reader, Xlsx};
 use rust_xlsxwriter::utility::column_number_to_name;
+use sorting::SortRows;
 use zip::ZipArchive;
 
 use super::workers::worker_in;
@@ -126,7 +127,7 @@ impl Workbook {
                     }
                 }
             }
-            book.steps.sort_by_key(|step| step.number);
+            book.steps.sort_rows_by_key(|step| step.number);
             report.records = book.steps.len();
             let (name, stated) = (file_name(path), above.iter().rev().nth(1).map(|cells| cells[0].1.as_str()));
             book.keys = stated.into_iter().chain(name.rsplit_once('_').map(|(key, _)| key)).map(String::from).collect();

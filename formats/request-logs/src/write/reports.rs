@@ -8,6 +8,7 @@ use crate::groups::Group;
 use crate::table::TPOT_CATEGORIES;
 use crate::{Analysis, Examples};
 use requests::{Cause, Distribution, GPU_TIME_METHOD};
+use sorting::SortRows;
 
 const LISTED: usize = 10;
 
@@ -117,7 +118,7 @@ pub(super) fn performance(analysis: &Analysis, file: File) -> io::Result<Written
         }
         let means = addresses.iter(table).filter_map(|group| Some((group.mean(|row| row.ticks.tpot())?, group)));
         let mut means: Vec<_> = means.collect();
-        means.sort_by(|a, b| a.0.total_cmp(&b.0));
+        means.sort_rows_by(|a, b| a.0.total_cmp(&b.0));
         writeln!(out, "\nThe addresses with the lowest mean TPOT")?;
         for (rank, (mean, group)) in (1..=LISTED).zip(means) {
             writeln!(out, "{rank:>3}. {}: {} ms", name(group.shared(|row| row.address)), milliseconds(Some(mean)))?;

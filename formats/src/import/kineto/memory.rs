@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use capture::{Allocation, MemoryKey, ProcessId};
 use foldhash::HashSet;
+use sorting::SortRows;
 
 use super::event::Args;
 use crate::import::builder::{Builder, MAX_DURATION};
@@ -50,7 +51,7 @@ impl Memory {
     /// Adds what was held before the trace, without a call site, so that totals are the allocator's own.
     pub fn settle(mut self, builder: &mut Builder, file_name: &str) {
         let rows = &mut builder.events.allocations;
-        rows.sort_by_key(|row| row.time);
+        rows.sort_rows_by_key(|row| row.time);
         let (mut seen, mut earlier) = (HashSet::default(), Vec::new());
         let held_before =
             |key: MemoryKey, time, address, bytes| Allocation { key, time, address, bytes, ..Default::default() };
@@ -69,7 +70,7 @@ impl Memory {
             earlier.push(held_before(key, time, UNKNOWN_ADDRESS - u64::from(device), rest));
         }
         rows.splice(..0, earlier);
-        rows.sort_by_key(|row| row.time);
+        rows.sort_rows_by_key(|row| row.time);
         if !rows.is_empty() {
             builder.note(
                 "memory figures cover PyTorch's tensors, and exclude the caching allocator's unused memory. \

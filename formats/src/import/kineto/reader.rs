@@ -218,7 +218,7 @@ impl Reader {
         }
         if self.without_time > 0 {
             let count = self.without_time;
-            self.builder.note(format!("{count} events of {file_name} have no valid `ts` or `dur`, and are skipped"));
+            self.builder.note(format!("events of {file_name} that have no valid `ts` or `dur` are skipped: {count}"));
         }
     }
 }

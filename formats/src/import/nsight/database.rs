@@ -11,6 +11,8 @@ use crate::import::Problem;
 use crate::import::builder::label;
 
 const MAX_ROW_BYTES: usize = 64 << 20;
+/// Of those that are asked for at once.
+const MAX_COLUMNS: usize = 32;
 
 pub struct Database {
     connection: Connection,
@@ -24,7 +26,7 @@ pub struct Cell<'a>(ValueRef<'a>);
 
 impl<'a> Cell<'a> {
     pub fn integer<T: TryFrom<i64>>(self) -> Option<T> {
-        self.0.as_i64().ok()?.try_into().ok()
+        if let ValueRef::Integer(number) = self.0 { number.try_into().ok() } else { None }
     }
 
     pub fn or_zero<T: TryFrom<i64> + Default>(self) -> T {
@@ -32,7 +34,7 @@ impl<'a> Cell<'a> {
     }
 
     pub fn bytes(self) -> Option<&'a [u8]> {
-        self.0.as_bytes().ok()
+        if let ValueRef::Text(bytes) | ValueRef::Blob(bytes) = self.0 { Some(bytes) } else { None }
     }
 
     pub fn string(self) -> String {
@@ -74,31 +76,49 @@ impl Database {
         columns: [&'static str; N],
         mut visit: impl FnMut([Cell; N]) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
+        const { assert!(N <= MAX_COLUMNS) };
+        self.visit_rows(table, &columns, &mut |cells| visit(std::array::from_fn(|index| cells[index])))
+    }
+
+    fn visit_rows(
+        &self,
+        table: &'static str,
+        columns: &[&'static str],
+        visit: &mut dyn FnMut(&[Cell]) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         if !self.has(table) {
             return Ok(());
         }
         let present: Vec<String> = (self.connection.prepare("SELECT name FROM pragma_table_info(?)")?)
             .query_map([table], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        let selected = columns.map(|wanted| match wanted.trim_end_matches('!') {
-            column if present.iter().any(|known| known.eq_ignore_ascii_case(column)) => Ok(format!("\"{column}\"")),
-            column if column != wanted => Err(Problem::Column { table, column }),
-            _ => Ok("NULL".to_owned()),
-        });
-        let selected = selected.into_iter().collect::<Result<Vec<_>, _>>()?.join(", ");
+        let (mut selected, mut places) = (Vec::new(), Vec::new());
+        for (place, &wanted) in columns.iter().enumerate() {
+            let column = wanted.trim_end_matches('!');
+            if present.iter().any(|known| known.eq_ignore_ascii_case(column)) {
+                selected.push(format!("\"{column}\""));
+                places.push(place);
+            } else if column != wanted {
+                return Err(Problem::Column { table, column });
+            }
+        }
+        let selected = if selected.is_empty() { "NULL".into() } else { selected.join(", ") };
         let mut statement = self.connection.prepare(&format!("SELECT {selected} FROM {table}"))?;
         let mut rows = statement.query([])?;
         // Pages that point to the same pages can make a small file give rows for ever.
         let mut unread_bytes = self.bytes;
         while let Some(row) = rows.next()? {
-            let cells: [_; N] = std::array::from_fn(|index| Cell(row.get_ref(index).unwrap_or(ValueRef::Null)));
-            let text_bytes: usize = cells.iter().filter_map(|cell| cell.bytes()).map(<[u8]>::len).sum();
+            let (mut cells, mut text_bytes) = ([Cell(ValueRef::Null); MAX_COLUMNS], 0);
+            for (index, &place) in places.iter().enumerate() {
+                cells[place] = Cell(row.get_ref(index)?);
+                text_bytes += cells[place].bytes().map_or(0, <[u8]>::len);
+            }
             if text_bytes > MAX_ROW_BYTES {
                 return Err(Problem::TooLarge("a row of over 64 MiB"));
             }
             // Text that is stored as UTF-16 may grow by half.
             unread_bytes = unread_bytes.checked_sub(2 + text_bytes as u64 / 2).ok_or(Problem::EndlessTable(table))?;
-            visit(cells)?;
+            visit(&cells)?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Kernels, copies, memsets, graph replays and allocations.
 
 use capture::*;
+use sorting::SortRows;
 
 use super::Reader;
 use super::database::{Cell, Database};
@@ -94,7 +95,7 @@ impl Reader {
                 self.builder.check_size()
             },
         )?;
-        self.builder.events.allocations.sort_by_key(|row| row.time);
+        self.builder.events.allocations.sort_rows_by_key(|row| row.time);
         Ok(())
     }
 }

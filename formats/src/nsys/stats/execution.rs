@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use capture::{Batch, Call, Definitions, Kernel, ProcessId};
 
-use super::figures::{Figures, tenths};
-use super::groups::{Groups, Row, RowIds, RowName, ranked_by};
+use super::figures::{Figures, rounded};
+use super::groups::{Groups, Row, RowIds, RowName};
 use super::table::{Cell, Table};
 use super::{Method, Missing, call_name, is_cuda, kernel_name, text};
 
@@ -56,15 +56,19 @@ fn name(definitions: &Definitions, [process, thread, device, call, kernel]: RowI
     RowName { numbers: [pid, thread, device], texts }
 }
 
-fn table(groups: Vec<Row<'_>>) -> Result<Table<'_>, Missing> {
-    let mut rows = Vec::new();
-    let mean_total = |row: &Row| Some(Reverse(row.figures[0].map_or(0, |figures| tenths(figures.mean))));
-    for Row { name, figures, .. } in ranked_by(groups, mean_total) {
-        let counts = [figures[0], figures[2]].map(|figures| figures.map_or(0, |figures| figures.count));
-        let nothing = [Cell::Empty, Cell::Empty, Cell::Empty, Cell::Empty, Cell::Tenths(0)];
-        let spreads = figures.iter().flat_map(|figures| figures.as_ref().map_or(nothing.clone(), Figures::spread));
-        let numbers = name.numbers.map(u64::from).into_iter().chain(counts).map(Cell::Integer);
-        rows.push(numbers.chain(spreads).chain(name.texts.map(Cell::Text)).collect::<Vec<_>>());
+fn table<'a>(groups: &'a Groups) -> Result<Table<'a>, Missing> {
+    let mut cells = Vec::new();
+    let mean_total = |row: Row| {
+        let (whole, tenth) = rounded(row.figures(0)?.mean);
+        Some((Reverse(u128::from(whole) * 10 + u128::from(tenth)), 0))
+    };
+    for row in groups.ranked_by(mean_total) {
+        let figures = [0, 1, 2, 3].map(|column| row.figures(column));
+        let nothing = [Cell::Empty, Cell::Empty, Cell::Empty, Cell::Empty, Cell::Decimal(0, 0)];
+        cells.extend(row.name.numbers.map(|number| Cell::Integer(number.into())));
+        cells.extend([figures[0], figures[2]].map(|figures| Cell::Integer(figures.map_or(0, |own| own.count))));
+        figures.iter().for_each(|figures| cells.extend(figures.as_ref().map_or(nothing, Figures::spread)));
+        cells.extend(row.name.cells());
     }
-    Table::new(COLUMNS, rows, "kernels with their calls")
+    Table::new(COLUMNS, cells, "kernels with their calls")
 }

@@ -152,13 +152,18 @@ impl Values {
     }
 }
 
-/// As SQLite's `round(value, 1)`, in tenths: the f64's exact value is rounded, and halves go up.
-pub fn tenths(value: f64) -> u128 {
-    let (whole, fraction) = (value.trunc(), value.fract());
+/// As SQLite's `round(value, 1)`: the f64's exact value is rounded, and halves go up. Gives the whole part and the digit.
+pub fn rounded(value: f64) -> (u64, u8) {
+    let whole = value as u64;
+    let fraction = value - whole as f64;
+    if fraction == 0.0 {
+        return (whole, 0);
+    }
     let nearest = (fraction * 10.0).round();
     // The product may itself have been rounded up to a half.
     let is_too_high = fraction.mul_add(10.0, 0.5 - nearest) < 0.0;
-    whole as u128 * 10 + nearest as u128 - u128::from(is_too_high)
+    let tenths = nearest as u8 - u8::from(is_too_high);
+    (whole.saturating_add(u64::from(tenths / 10)), tenths % 10)
 }
 
 #[cfg(test)]
@@ -190,6 +195,7 @@ mod tests {
     #[test]
     fn rounding_is_that_of_the_sqlite_in_nsys() {
         let values = [0.0, 0.15, 0.25, 0.35, 0.96, 2.45, 1000.05, 1000.15, 123456789.05];
-        assert_eq!(values.map(super::tenths), [0, 1, 3, 3, 10, 25, 10000, 10001, 1234567890]);
+        let tenths = values.map(super::rounded).map(|(whole, tenth)| whole * 10 + u64::from(tenth));
+        assert_eq!(tenths, [0, 1, 3, 3, 10, 25, 10000, 10001, 1234567890]);
     }
 }

@@ -1,12 +1,16 @@
 //! The rows of one table while the events are read: each row's name, and its values so far.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use capture::Definitions;
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
 use super::figures::{Changed, Figures, Values};
 use super::projection::OpenRanges;
+use super::table::Cell;
 
 /// A table keeps this many single values, in 4 MB, before it counts them in buckets.
 const MOST_VALUES: usize = 1 << 19;
@@ -28,16 +32,28 @@ impl<'a> RowName<'a> {
     pub fn text(text: impl Into<Cow<'a, str>>) -> Self {
         Self { texts: [text.into(), "".into()], ..Self::default() }
     }
+
+    pub fn cells(&self) -> [Cell<'_>; 2] {
+        self.texts.each_ref().map(|text| Cell::Text(text))
+    }
 }
 
 pub type Namer = fn(&Definitions, RowIds) -> RowName;
 
+/// A finished row.
+#[derive(Clone, Copy)]
 pub struct Row<'a> {
-    pub name: RowName<'a>,
-    /// For each column. It is `None` if the column had no value.
-    pub figures: Vec<Option<Figures>>,
+    pub name: &'a RowName<'a>,
+    columns: &'a [Values],
     /// Of the columns that are only added up.
-    pub totals: [u64; 4],
+    pub totals: &'a [u64; 4],
+}
+
+impl Row<'_> {
+    /// `None` if the column had no value.
+    pub fn figures(&self, column: usize) -> Option<Figures> {
+        self.columns[column].figures()
+    }
 }
 
 pub struct Groups<'a> {
@@ -46,7 +62,7 @@ pub struct Groups<'a> {
     /// Those of the input that is being read.
     definitions: Option<&'a Definitions>,
     by_ids: HashMap<RowIds, usize>,
-    by_name: HashMap<RowName<'a>, usize>,
+    names: IndexSet<RowName<'a>, RandomState>,
     /// By row, then by column.
     values: Vec<Values>,
     totals: Vec<[u64; 4]>,
@@ -57,13 +73,13 @@ pub struct Groups<'a> {
 
 impl<'a> Groups<'a> {
     pub fn new(namer: Namer, columns: usize) -> Self {
-        let (definitions, by_ids, by_name, values, totals, open_ranges) = Default::default();
+        let (definitions, by_ids, names, values, totals, open_ranges) = Default::default();
         Self {
             namer,
             columns,
             definitions,
             by_ids,
-            by_name,
+            names,
             values,
             totals,
             uncounted: 0,
@@ -82,11 +98,12 @@ impl<'a> Groups<'a> {
     pub fn row(&mut self, ids: RowIds) -> usize {
         *self.by_ids.entry(ids).or_insert_with(|| {
             let name = self.definitions.map(|definitions| (self.namer)(definitions, ids)).unwrap_or_default();
-            *self.by_name.entry(name).or_insert_with(|| {
+            let (row, is_new) = self.names.insert_full(name);
+            if is_new {
                 self.values.resize_with(self.values.len() + self.columns, Values::new);
                 self.totals.push([0; 4]);
-                self.totals.len() - 1
-            })
+            }
+            row
         })
     }
 
@@ -128,22 +145,18 @@ impl<'a> Groups<'a> {
         self.values.iter_mut().try_fold(true, |all, values| Ok(all & values.end_pass(most_buckets)?))
     }
 
-    /// In no particular order.
-    pub fn into_rows(self) -> Vec<Row<'a>> {
-        let row = |(name, at): (RowName<'a>, usize)| {
-            let figures = self.values[at * self.columns..][..self.columns].iter().map(Values::figures).collect();
-            Row { name, figures, totals: self.totals[at] }
+    /// Ordered by `rank`, and then by name. Rows without a rank are left out.
+    pub fn ranked_by(&self, rank: impl Fn(Row) -> Option<Rank>) -> Vec<Row<'_>> {
+        let row = |at: usize| Row {
+            name: &self.names[at],
+            columns: &self.values[at * self.columns..][..self.columns],
+            totals: &self.totals[at],
         };
-        self.by_name.into_iter().map(row).collect()
+        let mut order = Vec::from_iter((0..self.names.len()).filter_map(|at| Some((rank(row(at))?, row(at).name, at))));
+        order.sort_unstable();
+        order.into_iter().map(|(.., at)| row(at)).collect()
     }
 }
 
-/// Ordered by `rank`, and then by name. Rows without a rank are left out.
-pub fn ranked_by<K: Ord>(rows: Vec<Row<'_>>, rank: impl Fn(&Row) -> Option<K>) -> impl Iterator<Item = Row<'_>> {
-    // Rows are large, and their names are alike, so only their places are sorted, and names are seldom compared.
-    let mut order: Vec<_> = rows.iter().enumerate().filter_map(|(at, row)| Some((rank(row)?, &row.name, at))).collect();
-    order.sort_unstable();
-    let order: Vec<_> = order.into_iter().map(|(.., at)| at).collect();
-    let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
-    order.into_iter().filter_map(move |at| rows[at].take())
-}
+/// The largest amount comes first, and among equal ones the smallest count.
+pub type Rank = (Reverse<u128>, u64);

@@ -13,8 +13,9 @@ use std::ops::ControlFlow;
 use analyze::query::EventStream;
 use analyze::threads::in_parallel;
 use capture::{Batch, CallKind, CaptureError, Definitions, RangeStyle, TextId};
+use sorting::SortRows;
 
-use self::groups::{Groups, Namer, Row};
+use self::groups::{Groups, Namer};
 pub use self::table::{Cell, Table};
 use crate::import::NSIGHT_SYSTEMS;
 
@@ -31,7 +32,7 @@ struct Method {
     columns: usize,
     add: fn(&mut Groups, &Batch),
     name: Namer,
-    table: fn(Vec<Row>) -> Result<Table, Missing>,
+    table: for<'a> fn(&'a Groups) -> Result<Table<'a>, Missing>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,18 +95,22 @@ impl Report {
     }
 }
 
-/// One table over all `streams` for each of `reports`. `observe` sees each slice once, with the position of its stream.
-pub fn tables<'a>(
+/// One table over all `streams` for each of `reports`, as `format` writes it. `observe` sees each slice once, with the
+/// position of its stream.
+pub fn tables(
     reports: &[&Report],
-    streams: &'a [EventStream],
+    streams: &[EventStream],
+    format: fn(&Table) -> String,
     mut observe: impl FnMut(usize, &Batch),
-) -> Result<Vec<Result<Table<'a>, Missing>>, CaptureError> {
+) -> Result<Vec<Result<String, Missing>>, CaptureError> {
     let lacks_calls = streams.iter().any(|stream| lacks_calls(&stream.definitions));
     let mut tables: Vec<_> = reports.iter().map(|_| Err(Missing::NeedsApi)).collect();
     let possible = reports.iter().enumerate().filter(|(_, report)| !(report.needs == Need::Calls && lacks_calls));
     let methods = possible.map(|(at, report)| (at, report.method(streams)));
     let mut unfinished: Vec<_> =
         methods.map(|(at, method)| (at, method, Groups::new(method.name, method.columns))).collect();
+    // The tables of ranges take the most work, so they begin first.
+    unfinished.sort_rows_by_key(|&(at, ..)| reports[at].needs != Need::Ranges);
     // Only the exact median of very many different values takes more than one pass.
     for pass in 0.. {
         for (input, stream) in streams.iter().enumerate() {
@@ -115,8 +120,7 @@ pub fn tables<'a>(
                 if pass == 0 {
                     observe(input, &slice);
                 }
-                // The last tables take the most work, so they begin first.
-                in_parallel(unfinished.iter_mut().rev(), |(_, method, groups)| {
+                in_parallel(&mut unfinished, |(_, method, groups)| {
                     groups.limit_memory();
                     (method.add)(groups, &slice);
                 });
@@ -128,7 +132,7 @@ pub fn tables<'a>(
                 _ if groups.open_ranges.is_too_deep => Err(Missing::TooDeep),
                 Err(_) => Err(Missing::Expired),
                 Ok(false) => return ControlFlow::Continue((at, method, groups)),
-                Ok(true) => (method.table)(groups.into_rows()),
+                Ok(true) => (method.table)(&groups).map(|table| format(&table)),
             };
             ControlFlow::Break((at, table))
         });

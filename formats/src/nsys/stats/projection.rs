@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use capture::{Batch, ProcessId, Range, Span};
 use foldhash::{HashMap, HashSet};
 
-use super::groups::{Groups, Row, RowIds, ranked_by};
+use super::groups::{Groups, RowIds};
 use super::sums::{range_ids, range_name};
 use super::table::{Cell, Table};
 use super::{Method, Missing, is_cuda, style_name};
@@ -53,26 +53,27 @@ pub struct OpenRanges {
 
 pub const METHOD: Method = Method { columns: 1, add, name: range_name, table };
 
-fn table(rows: Vec<Row<'_>>) -> Result<Table<'_>, Missing> {
-    let rows =
-        ranked_by(rows, |row| Some(Reverse(row.figures[0]?.total))).filter_map(|row| Some((row.figures[0]?, row)));
-    let rows = rows.map(|(figures, Row { name, totals: [host, operations, levels, children], .. })| {
-        let means = [operations, levels, children].map(|sum| Cell::rounded(sum as f64 / figures.count as f64));
-        let totals = [figures.total, host, figures.count].map(Cell::Integer);
-        let names = name.texts.map(Cell::Text).into_iter();
-        names.chain(totals).chain(figures.spread()).chain([Cell::Integer(operations)]).chain(means).collect()
-    });
-    Table::new(COLUMNS, rows.collect(), "NVTX ranges or annotations around timed GPU work")
+fn table<'a>(groups: &'a Groups) -> Result<Table<'a>, Missing> {
+    let mut cells = Vec::new();
+    for row in groups.ranked_by(|row| Some((Reverse(row.figures(0)?.total.into()), 0))) {
+        let (Some(figures), [host, operations, levels, children]) = (row.figures(0), *row.totals) else { continue };
+        cells.extend(row.name.cells());
+        cells.extend([figures.total, host, figures.count].map(Cell::Integer));
+        cells.extend(figures.spread());
+        cells.push(Cell::Integer(operations));
+        cells.extend([operations, levels, children].map(|sum| Cell::rounded(sum as f64 / figures.count as f64)));
+    }
+    Table::new(COLUMNS, cells, "NVTX ranges or annotations around timed GPU work")
 }
 
 fn add(groups: &mut Groups, events: &Batch) {
     let instances = instances(&events.ranges);
-    if groups.open_ranges.is_too_deep || instances.is_empty() && groups.open_ranges.by_thread.is_empty() {
+    if groups.open_ranges.is_too_deep || instances.len() == 0 && groups.open_ranges.by_thread.is_empty() {
         return;
     }
     let mut ranges = std::mem::take(&mut groups.open_ranges);
     let mut submissions = submissions(events).into_iter().peekable();
-    for next in instances.into_iter().map(Some).chain([None]) {
+    for next in instances.map(Some).chain([None]) {
         let begins = next.as_ref().map(|instance| (instance.thread, instance.host.from));
         while let Some(call) =
             submissions.next_if(|call| begins.is_none_or(|begins| (call.thread, call.host.from) < begins))
@@ -135,15 +136,16 @@ fn span(from: u64, duration: u64) -> Span {
 }
 
 /// By thread, outer ones first.
-fn instances(ranges: &[Range]) -> Vec<Instance> {
+fn instances(ranges: &[Range]) -> impl ExactSizeIterator<Item = Instance> {
     let ranges = ranges.iter().filter(|range| style_name(range.style).is_some());
     // Only an import has ranges that never end, and it is a single slice. Unlike in `nvtx_sum`, marks do not prolong them.
     let known_end = |range: &Range| if range.is_open { range.time } else { span(range.time, range.duration).to };
     let latest = ranges.clone().map(known_end).max().unwrap_or(0);
-    let instance = |range: &Range| Instance {
+    let end = move |range: &Range| if range.is_open { latest } else { known_end(range) };
+    let instance = move |range: &Range| Instance {
         ids: range_ids(range),
         thread: (range.process, range.thread),
-        host: Span { from: range.time, to: if range.is_open { latest } else { known_end(range) } },
+        host: Span { from: range.time, to: end(range) },
         gpu: None,
         operations: 0,
         last_correlation: 0,
@@ -152,9 +154,9 @@ fn instances(ranges: &[Range]) -> Vec<Instance> {
         level: 0,
         children: 0,
     };
-    let mut instances: Vec<_> = ranges.filter(|range| range.end_thread == 0).map(instance).collect();
-    instances.sort_by_key(|instance| (instance.thread, instance.host.from, Reverse(instance.host.to)));
-    instances
+    let mut sorted: Vec<_> = ranges.filter(|range| range.end_thread == 0).collect();
+    sorted.sort_by_key(|range| (range.process, range.thread, range.time, Reverse(end(range))));
+    sorted.into_iter().map(instance)
 }
 
 /// By thread and time. A launch stands in for its call where that was not recorded.

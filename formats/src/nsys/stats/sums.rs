@@ -1,12 +1,11 @@
 //! The tables that add one kind of event up by name.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use capture::{Batch, Definitions, Range, RangeStyle, TextId, TransferKey};
 
 use super::figures::Figures;
-use super::groups::{Groups, Row, RowIds, RowName, ranked_by};
+use super::groups::{Groups, RowIds, RowName};
 use super::table::{Cell, Table};
 use super::{Method, call_name, is_cuda, kernel_name, style_name, text};
 use crate::transfer_kinds::copy_kind;
@@ -18,28 +17,26 @@ macro_rules! time_columns {
 }
 
 /// The largest total first, then the fewest values, then by name.
-fn ranked(rows: Vec<Row<'_>>) -> Vec<([Cow<'_, str>; 2], Figures)> {
-    let rows = ranked_by(rows, |row| row.figures[0].map(|figures| (Reverse(figures.total), figures.count)));
-    rows.filter_map(|row| Some((row.name.texts, row.figures[0]?))).collect()
+fn ranked<'a>(groups: &'a Groups) -> impl Iterator<Item = (&'a RowName<'a>, Figures)> + Clone {
+    let rows = groups.ranked_by(|row| row.figures(0).map(|figures| (Reverse(figures.total.into()), figures.count)));
+    rows.into_iter().filter_map(|row| Some((row.name, row.figures(0)?)))
 }
 
-/// `names` makes the last cells of a row from the texts of its name.
-fn time_rows<'a, const N: usize>(
-    rows: Vec<Row<'a>>,
-    names: impl Fn([Cow<'a, str>; 2]) -> [Cow<'a, str>; N],
-) -> Vec<Vec<Cell<'a>>> {
-    let rows = ranked(rows);
-    let all = rows.iter().fold(0, |all: u64, (_, figures)| all.saturating_add(figures.total));
-    let row = |(texts, figures): (_, Figures)| {
+/// `add_names` adds the last cells of a row.
+fn time_cells<'a>(groups: &'a Groups, add_names: fn(&mut Vec<Cell<'a>>, &'a RowName<'a>)) -> Vec<Cell<'a>> {
+    let (rows, mut cells) = (ranked(groups), Vec::new());
+    let all = rows.clone().fold(0, |all: u64, (_, figures)| all.saturating_add(figures.total));
+    for (name, figures) in rows {
         let share = if all == 0 { Cell::Empty } else { Cell::rounded(figures.total as f64 * 100.0 / all as f64) };
-        let first = [share, Cell::Integer(figures.total), Cell::Integer(figures.count)];
-        let mut cells = Vec::with_capacity(8 + N);
-        cells.extend(first);
+        cells.extend([share, Cell::Integer(figures.total), Cell::Integer(figures.count)]);
         cells.extend(figures.spread());
-        cells.extend(names(texts).map(Cell::Text));
-        cells
-    };
-    rows.into_iter().map(row).collect()
+        add_names(&mut cells, name);
+    }
+    cells
+}
+
+fn add_name<'a>(cells: &mut Vec<Cell<'a>>, name: &'a RowName<'a>) {
+    cells.push(Cell::Text(&name.texts[0]));
 }
 
 pub const KERNELS: Method = Method {
@@ -50,7 +47,7 @@ pub const KERNELS: Method = Method {
         }
     },
     name: |definitions, [name, ..]| RowName::text(kernel_name(definitions, name)),
-    table: |rows| Table::new(time_columns!("Instances", "Name"), time_rows(rows, |[name, _]| [name]), "timed kernels"),
+    table: |groups| Table::new(time_columns!("Instances", "Name"), time_cells(groups, add_name), "timed kernels"),
 };
 
 fn add_calls(groups: &mut Groups, events: &Batch, of_cuda: bool) {
@@ -60,9 +57,9 @@ fn add_calls(groups: &mut Groups, events: &Batch, of_cuda: bool) {
 
 pub const CUDA_CALLS: Method = Method {
     add: |groups, events| add_calls(groups, events, true),
-    table: |rows| {
-        let rows = time_rows(rows, |[name, _]| [call_name(&name).to_owned().into()]);
-        Table::new(time_columns!("Num Calls", "Name"), rows, "CUDA calls")
+    table: |groups| {
+        let cells = time_cells(groups, |cells, name| cells.push(Cell::Text(call_name(&name.texts[0]))));
+        Table::new(time_columns!("Num Calls", "Name"), cells, "CUDA calls")
     },
     ..OS_CALLS
 };
@@ -71,9 +68,9 @@ pub const OS_CALLS: Method = Method {
     columns: 1,
     add: |groups, events| add_calls(groups, events, false),
     name: |definitions, [name, ..]| RowName::text(text(definitions, name)),
-    table: |rows| {
-        let rows = time_rows(rows, |[name, _]| [name]);
-        Table::new(time_columns!("Num Calls", "Name"), rows, "OS runtime calls (nsys profile --trace=osrt)")
+    table: |groups| {
+        let cells = time_cells(groups, add_name);
+        Table::new(time_columns!("Num Calls", "Name"), cells, "OS runtime calls (nsys profile --trace=osrt)")
     },
 };
 
@@ -83,15 +80,15 @@ pub const SAMPLED_OS_CALLS: Method = Method {
         let blocked = events.host_samples.iter().filter(|sample| sample.key.system_call != TextId::NONE);
         blocked.for_each(|sample| groups.add_by_id(sample.key.system_call.0, sample.interval));
     },
-    table: |rows| {
-        let estimate = |mut cells: Vec<_>| {
-            let samples = std::mem::replace(&mut cells[2], Cell::Empty);
-            cells[3..8].fill(Cell::Empty);
-            cells.push(samples);
-            cells
-        };
-        let rows = time_rows(rows, |[name, _]| [name]).into_iter().map(estimate).collect();
-        Table::new(time_columns!("Num Calls", "Name,Estimated From Samples"), rows, "host samples in system calls")
+    table: |groups| {
+        let cells = time_cells(groups, |cells, name| {
+            // Of the count and the five figures after it, only the count is known, and it is one of samples.
+            let count = cells.len() - 6;
+            let samples = cells[count];
+            cells[count..].fill(Cell::Empty);
+            cells.extend([Cell::Text(&name.texts[0]), samples]);
+        });
+        Table::new(time_columns!("Num Calls", "Name,Estimated From Samples"), cells, "host samples in system calls")
     },
     ..OS_CALLS
 };
@@ -106,22 +103,20 @@ pub const TRANSFER_TIMES: Method = Method {
         TransferKey::MEMSET => RowName::text("[CUDA memset]"),
         kind => RowName::text(format!("[CUDA memcpy {}]", copy_kind(kind).label)),
     },
-    table: |rows| {
-        Table::new(time_columns!("Count", "Operation"), time_rows(rows, |[name, _]| [name]), "copies or memsets")
-    },
+    table: |groups| Table::new(time_columns!("Count", "Operation"), time_cells(groups, add_name), "copies or memsets"),
 };
 
 pub const TRANSFER_SIZES: Method = Method {
     add: |groups, events| events.transfers.iter().for_each(|row| groups.add_by_id(row.key.kind.into(), row.bytes)),
-    table: |rows| {
-        let rows = ranked(rows).into_iter().map(|([name, _], figures)| {
+    table: |groups| {
+        let cells = ranked(groups).flat_map(|(name, figures)| {
             let Figures { count, total, mean, median, min, max, .. } = figures;
             let spread = [mean, median, min as f64, max as f64, figures.deviation()].map(Cell::Bytes);
             let first = [Cell::Bytes(total as f64), Cell::Integer(count)];
-            first.into_iter().chain(spread).chain([Cell::Text(name)]).collect()
+            first.into_iter().chain(spread).chain([Cell::Text(&name.texts[0])])
         });
         let columns = "Total (MB),Count,Avg (MB),Med (MB),Min (MB),Max (MB),StdDev (MB),Operation";
-        Table::new(columns, rows.collect(), "copies or memsets")
+        Table::new(columns, cells.collect(), "copies or memsets")
     },
     ..TRANSFER_TIMES
 };
@@ -145,8 +140,8 @@ pub const RANGES: Method = Method {
         }
     },
     name: range_name,
-    table: |rows| {
-        let rows = time_rows(rows, |[name, style]| [style, name]);
-        Table::new(time_columns!("Instances", "Style,Range"), rows, "NVTX ranges or annotations")
+    table: |groups| {
+        let cells = time_cells(groups, |cells, name| cells.extend(name.cells().into_iter().rev()));
+        Table::new(time_columns!("Instances", "Style,Range"), cells, "NVTX ranges or annotations")
     },
 };
