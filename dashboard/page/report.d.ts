@@ -58,7 +58,7 @@ type AnnotatedRange = {
 
 type Bound = "memory" | "compute" | "latency";
 
-type BudgetKind = "compute" | "waiting_for_ranks" | "copies" | "idle" | "communication" | "profiler" | "unknown";
+type BudgetKind = "compute" | "communication" | "waiting_for_ranks" | "copies" | "profiler" | "idle" | "unknown";
 
 type BudgetPart = {
   bound: Bound | null;
@@ -117,7 +117,7 @@ type Cause = {
   samples: number;
 };
 
-type CauseKind = "garbage_collection" | "graph_capture" | "waiting_for_core" | "gil" | "sleep" | "child_process" | "page_fault" | "unknown" | "compilation" | "module_loading" | "device_allocation" | "cuda_call" | "cpu_throttling" | "stopped" | "lock" | "io" | "system_call" | "python" | "host_code" | "gpu" | "communication" | "profiler";
+type CauseKind = "garbage_collection" | "compilation" | "module_loading" | "graph_capture" | "device_allocation" | "cuda_call" | "cpu_throttling" | "waiting_for_core" | "stopped" | "lock" | "gil" | "io" | "sleep" | "child_process" | "page_fault" | "system_call" | "python" | "host_code" | "gpu" | "communication" | "profiler" | "unknown";
 
 type CollectiveKind = "all_reduce" | "all_gather" | "reduce_scatter" | "all_to_all" | "broadcast" | "reduce" | "gather" | "scatter" | "send_receive" | "dispatch" | "combine" | "other";
 
@@ -653,7 +653,7 @@ type Overhead = {
   callback_ns: number | null;
   drain_ns: number | null;
   drains: number | null;
-  engine_wait_ns: number;
+  engine_wait_ns: number | null;
   graph_launch_ns: number | null;
   lost_host_samples: number | null;
   pause_ns: number | null;
@@ -697,7 +697,7 @@ type PhaseIdle = {
   wall_ns: number;
 };
 
-type Pipe = "fp16" | "fp64" | "tensor" | "texture" | "unknown" | "fma" | "alu" | "special" | "load_store" | "bulk_copy" | "uniform" | "control";
+type Pipe = "fma" | "alu" | "fp16" | "fp64" | "tensor" | "special" | "load_store" | "bulk_copy" | "texture" | "uniform" | "control" | "unknown";
 
 type Place = {
   file: string | null;
@@ -706,7 +706,7 @@ type Place = {
   name: string;
 };
 
-type Precision = "fp64" | "fp32" | "tensor_fp64" | "tensor_tf32" | "tensor_fp16" | "tensor_bf16" | "tensor_fp4" | "tensor_int8" | "tensor_int4" | "tensor_binary" | "fp16" | "tensor_fp8";
+type Precision = "fp64" | "fp32" | "fp16" | "tensor_fp64" | "tensor_tf32" | "tensor_fp16" | "tensor_bf16" | "tensor_fp8" | "tensor_fp4" | "tensor_int8" | "tensor_int4" | "tensor_binary";
 
 type Process = {
   command: Array<string>;
@@ -778,6 +778,7 @@ type Source = {
   live: boolean;
   modes: Array<string>;
   notes: Array<string>;
+  runs: number;
 };
 
 type SourceKind = "gpu" | "simulated" | "import";
@@ -857,6 +858,7 @@ type StepGroup = {
   requests: number | null;
   timed_steps: number;
   tokens: [number, number] | null;
+  unfinished: number;
   wall_ns: Times;
 };
 

@@ -151,6 +151,7 @@ impl Sheet {
         let mut widths: [usize; N] = std::array::from_fn(|index| {
             rows.iter().chain([&titles]).map(|row| display_width(&row[index])).max().unwrap_or(0).min(self.width)
         });
+        let hidden_earlier = self.hidden_titles.len();
         while shown.iter().map(|&index| widths[index] + GAP.len()).sum::<usize>() > self.width + GAP.len() {
             let cuttable =
                 shown.iter().filter(|&&index| matches!(columns[index], Column::Text(_)) && widths[index] > NARROWEST);
@@ -162,7 +163,7 @@ impl Sheet {
                     let Some(last) = (0..shown.len()).rfind(|&place| Some(place) != names) else { break };
                     let title = format!("\"{}\"", titles[shown.remove(last)]);
                     if title.len() > 2 && !self.hidden_titles.contains(&title) {
-                        self.hidden_titles.push(title);
+                        self.hidden_titles.insert(hidden_earlier, title);
                     }
                 }
             }

@@ -9,6 +9,10 @@ use capture::{ModuleId, StackId, TextId};
 
 use super::scopes::StepScope;
 
+/// After a loss, a launch stops waiting for its records once launches that are this much later have come.
+const WAIT_AFTER_LOSS_NS: u64 = 5_000_000_000;
+const SWEEP_INTERVAL_NS: u64 = 1_000_000_000;
+
 #[derive(Clone, Copy)]
 pub struct WaitingLaunch {
     pub time: u64,
@@ -73,6 +77,10 @@ pub struct Launches {
     generation_age: Duration,
     turned_at: Instant,
     forgotten: u64,
+    /// The time of the latest launch, of the latest loss, and before which no launch is kept.
+    latest: u64,
+    lost_at: u64,
+    swept_to: u64,
 }
 
 impl Launches {
@@ -84,6 +92,9 @@ impl Launches {
             older: HashMap::default(),
             turned_at: Instant::now(),
             forgotten: 0,
+            latest: 0,
+            lost_at: 0,
+            swept_to: 0,
         }
     }
 
@@ -92,6 +103,7 @@ impl Launches {
         if self.newer.len() >= self.generation_entries {
             self.turn();
         }
+        self.latest = launch.time;
         self.newer.insert(correlation, launch);
     }
 
@@ -129,7 +141,22 @@ impl Launches {
         self.newer.remove(&correlation).or_else(|| self.older.remove(&correlation))
     }
 
+    /// The records of launches before `time` may have been lost, and that loss is counted elsewhere.
+    pub fn note_loss(&mut self, time: u64) {
+        self.lost_at = time;
+    }
+
     pub fn expire(&mut self) {
+        // A collector that is short of CPU time loses records all the time, and would fill both generations.
+        // A GPU's queues hold far fewer launches than this, but those may wait for long.
+        let are_many = self.newer.len() + self.older.len() > self.generation_entries / 16;
+        let horizon = self.latest.saturating_sub(WAIT_AFTER_LOSS_NS);
+        if are_many && self.swept_to < self.lost_at && horizon >= self.swept_to.saturating_add(SWEEP_INTERVAL_NS) {
+            self.swept_to = horizon.min(self.lost_at);
+            for generation in [&mut self.newer, &mut self.older] {
+                generation.retain(|_, launch| launch.time >= self.swept_to);
+            }
+        }
         if self.turned_at.elapsed() >= self.generation_age {
             self.turn();
         }
@@ -164,5 +191,36 @@ impl Correlations {
             .unwrap_or(correlation.into());
         self.latest = Some(latest.max(widened));
         widened
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    #[test]
+    fn launches_from_before_a_loss_stop_waiting_early_if_they_are_many() {
+        for (room, oldest_seconds) in [(64, [1, 15, 18, 20]), (1000, [1; 4])] {
+            let waiting = oldest_waiting_with_a_loss_at_20_seconds(Launches::new((room, Duration::MAX)));
+            assert_eq!([19, 20, 23, 30].map(|second| waiting[second - 1]), oldest_seconds);
+        }
+    }
+
+    /// With a launch each second, and no record of any kernel.
+    fn oldest_waiting_with_a_loss_at_20_seconds(mut launches: Launches) -> Vec<u64> {
+        let origin = StepScope { scope: Default::default(), step: 0 };
+        let mut waiting_seconds = Vec::new();
+        for second in 1..=30 {
+            let launch = WaitingLaunch { expected: 1, ..WaitingLaunch::for_transfers(second * SECOND, origin) };
+            launches.insert(second as u32, launch);
+            if second == 20 {
+                launches.note_loss(launch.time);
+            }
+            launches.expire();
+            waiting_seconds.push(launches.unfinished().map(|launch| launch.time / SECOND).min().unwrap());
+        }
+        waiting_seconds
     }
 }

@@ -101,6 +101,7 @@ impl Engine {
         self.ingest.end_pass(&self.dictionary, services, false);
         if let Some(since) = self.memory.collect_first_loss() {
             services.batcher.losing(self.process, self.dictionary.times.shifted(since));
+            self.ingest.launches.note_loss(crate::now());
         }
         for counter in wire::Counter::ALL {
             let stored_as = match counter {

@@ -56,6 +56,8 @@ struct Shared {
     updater: Mutex<Updater>,
     latest: Mutex<Option<Arc<Snapshot>>>,
     published: Condvar,
+    /// Whether the first update is wanted now, and the signal of that.
+    is_wanted: (Mutex<bool>, Condvar),
     hangs: Arc<Mutex<Vec<analyze::report::Hang>>>,
     exporter: Option<Exporter>,
 }
@@ -72,9 +74,17 @@ impl Metrics {
         let exporter = otlp_is_wanted().then(Exporter::from_variables).and_then(|exporter| {
             exporter.inspect_err(|problem| say(&format!("no metrics are sent over OTLP: {problem}"))).ok()
         });
+        let is_wanted = (Mutex::new(collector.is_some()), Condvar::new());
         let updater = Updater::new(reporter, options, collector);
         let (hangs, updater) = (updater.hangs.clone(), Mutex::new(updater));
-        let shared = Arc::new(Shared { updater, latest: Mutex::default(), published: Condvar::new(), hangs, exporter });
+        let shared = Arc::new(Shared {
+            updater,
+            latest: Mutex::default(),
+            published: Condvar::new(),
+            is_wanted,
+            hangs,
+            exporter,
+        });
         let metrics = Self { shared, running: Arc::default() };
         metrics.spawn("metrics", Shared::keep_updating)?;
         metrics.spawn("otlp", Shared::keep_pushing)?;
@@ -115,6 +125,8 @@ impl Metrics {
 
 impl Shared {
     fn snapshot(&self, timeout: Duration) -> Arc<Snapshot> {
+        *lock(&self.is_wanted.0) = true;
+        self.is_wanted.1.notify_all();
         let waited = self.published.wait_timeout_while(lock(&self.latest), timeout, |latest| latest.is_none());
         let latest = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
         // Under load the other figures can be a minute old, which is too late for an alert.
@@ -134,6 +146,9 @@ impl Shared {
     }
 
     fn keep_updating(&self, stopped: &Receiver<()>) {
+        // Beside stored inputs, the dashboard's first view gets the cores first.
+        let (is_wanted, signal) = &self.is_wanted;
+        drop(signal.wait_timeout_while(lock(is_wanted), UPDATE_INTERVAL, |is_wanted| !*is_wanted));
         while rests(stopped, UPDATE_INTERVAL.max(self.update())) {}
     }
 
