@@ -10,7 +10,7 @@ use capture::{ModuleId, StackId, TextId};
 use super::scopes::StepScope;
 
 /// After a loss, a launch stops waiting for its records once launches that are this much later have come.
-const WAIT_AFTER_LOSS_NS: u64 = 5_000_000_000;
+const WAIT_AFTER_LOSS_NS: u64 = 2_000_000_000;
 const SWEEP_INTERVAL_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn launches_from_before_a_loss_stop_waiting_early_if_they_are_many() {
-        for (room, oldest_seconds) in [(64, [1, 15, 18, 20]), (1000, [1; 4])] {
+        for (room, oldest_seconds) in [(32, [1, 18, 20, 20]), (1000, [1; 4])] {
             let waiting = oldest_waiting_with_a_loss_at_20_seconds(Launches::new((room, Duration::MAX)));
             assert_eq!([19, 20, 23, 30].map(|second| waiting[second - 1]), oldest_seconds);
         }
