@@ -25,6 +25,7 @@ fn programs_flags_and_tuning_values_stay() {
         "python -m sglang.launch_server --model-path org/m --tp 2 --schedule-policy lpm --quantization w8a8_fp8",
         "torchrun --nproc-per-node 8 --standalone train.py --lr 3e-4 --eos-token-id 151645 --gpus 0,1,2,3,4,5,6,7 lr=0.1",
         "env CUDA_VISIBLE_DEVICES=0,1 numactl -N 0 python serve.py --width 131072 --rounds 1000000 --cache off",
+        "vllm serve m --host 0.0.0.0 --data-parallel-address=127.0.0.1",
         "./bench 1024 -n 5 --useCudaGraph",
         "VLLM::Worker_TP0",
     ] {
@@ -51,6 +52,7 @@ fn every_other_value_gives_way_to_a_placeholder() {
         ("x redis://u:a/b@host --model https://u:a/b@host/m --model=s3://b/m?sig=a", "x * --model * --model=*"),
         ("vllm serve https://host/abc/m.gguf", "vllm serve *"),
         ("vllm serve --api-key a b", "vllm serve --api-key * *"),
+        ("vllm serve m --host 10.1.2.3 --api-key localhost", "vllm serve m --host * --api-key *"),
         ("vllm chat hello", "vllm chat *"),
         ("python -c login('abc') abc", "python -c * *"),
         ("python -cabc", "python *"),

@@ -9,6 +9,8 @@ const MAX_NAME_BYTES: usize = 96;
 const MAX_WORD_BYTES: usize = 28;
 /// A longer number may be a password, a card's or a telephone's, unless its flag names an amount.
 const MAX_UNEXPLAINED_DIGITS: usize = 5;
+/// They say nothing about a host, and the suggested `ncu` command would not start a server without them.
+const GENERAL_ADDRESSES: [&str; 5] = ["0.0.0.0", "127.0.0.1", "localhost", "::", "::1"];
 
 /// What a flag, a key in JSON or a variable is known to hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,7 +74,7 @@ impl Holds {
     pub fn clean(self, value: &str) -> Option<String> {
         let is_harmless = match self {
             Self::Private => false,
-            _ if value.is_empty() || is_switch(value) => true,
+            _ if value.is_empty() || is_switch(value) || GENERAL_ADDRESSES.contains(&value) => true,
             Self::Settings if value.trim_start().starts_with('{') => {
                 return Some(self.clean_json(serde_json::from_str(value).ok()?).to_string())
                     .filter(|json| json.starts_with('{'));
