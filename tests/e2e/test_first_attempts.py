@@ -39,6 +39,18 @@ def test_separate_runs_are_not_mixed_silently(pping, files, runs):
     assert (warning in page.splitlines()[0], page.count("separate runs")) == (runs > 1, runs > 1)
 
 
+@pytest.mark.parametrize("difference", ["host", "GPU", "no date"])
+def test_replicas_and_files_without_a_date_are_one_run(pping, difference):
+    (pping.folder / "traces").mkdir()
+    for number in range(2):
+        kernel, call = launch(f"kernel{number}", number * (10**10 if difference == "no date" else 10**6) + 100, 1)
+        kernel["args"]["device"] = number if difference == "GPU" else 0
+        header = {"host_name": f"host{number}" if difference == "host" else "host"}
+        header |= {} if difference == "no date" else {"baseTimeNanoseconds": 17 * 10**17}
+        (pping.folder / f"traces/{number}.json").write_bytes(document([kernel, call | {"pid": 50 + number}], **header))
+    assert pping.report(capture="traces")["source"]["runs"] == 1
+
+
 def test_real_traces_of_one_job_are_one_run_and_those_of_two_are_not(pping):
     ranks = [recording(f"traces/train-nccl-rank{rank}.json.gz") for rank in (0, 1)]
     for paths, runs in (ranks, 1), ([recording(DECODE), recording(PREFILL)], 2):

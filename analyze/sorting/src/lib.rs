@@ -2,7 +2,7 @@
 //!
 //! Each call of the standard library's `sort_by` compiles a whole copy of the algorithm. Reports sort in over a hundred
 //! places, and those copies took a tenth of the time to install pping. Here one copy sorts the rows' positions. That is
-//! slower for many small items, so events use the standard library directly.
+//! slower for many small items, so the sorts of kernels and calls use the standard library directly.
 
 #![forbid(unsafe_code)]
 

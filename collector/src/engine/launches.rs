@@ -148,7 +148,8 @@ impl Launches {
 
     pub fn expire(&mut self) {
         // A collector that is short of CPU time loses records all the time, and would fill both generations.
-        // A GPU's queues hold far fewer launches than this, but those may wait for long.
+        // A GPU's queues hold far fewer launches than this, and those may wait for long. Among so many, one that is
+        // only slow cannot be told from the lost ones: its kernel then has no call site, and counts as unmatched.
         let are_many = self.newer.len() + self.older.len() > self.generation_entries / 16;
         let horizon = self.latest.saturating_sub(WAIT_AFTER_LOSS_NS);
         if are_many && self.swept_to < self.lost_at && horizon >= self.swept_to.saturating_add(SWEEP_INTERVAL_NS) {
