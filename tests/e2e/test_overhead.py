@@ -57,6 +57,8 @@ def test_a_warm_launch_allocates_nothing_makes_no_system_call_and_takes_no_lock(
     watcher = c_library(pping, "callback_watch", needs="libcupti.so.13")
     env = {"LD_PRELOAD": watcher, "PPING_CUPTI": watcher, "PPING_STACKS": stacks, "PPING_RECORD": "none"}
     env |= {"LOOPS": c_library(pping, "loops"), "ROUNDS": json.dumps(rounds)}
+    # So many nodes would switch the timing to whole graphs, and the one replay that does so writes a note.
+    env |= {"PPING_GRAPHS": "nodes"} if FULL_SCALE else {}
 
     collector = None if state == "absent" else pping.collect()
     if state == "stopped":
