@@ -28,6 +28,10 @@ pub struct WaitingLaunch {
 }
 
 impl WaitingLaunch {
+    fn may_get_kernels(&self) -> bool {
+        self.expected > 0 || self.graph == Some(0)
+    }
+
     /// A batch, a staged copy or a graph gives any number of records.
     pub fn for_transfers(time: u64, origin: StepScope) -> Self {
         Self {
@@ -141,7 +145,7 @@ impl Launches {
         self.newer.remove(&correlation).or_else(|| self.older.remove(&correlation))
     }
 
-    /// The records of launches before `time` may have been lost, and that loss is counted elsewhere.
+    /// The records of launches before `time` may have been lost.
     pub fn note_loss(&mut self, time: u64) {
         self.lost_at = time;
     }
@@ -155,7 +159,8 @@ impl Launches {
         if are_many && self.swept_to < self.lost_at && horizon >= self.swept_to.saturating_add(SWEEP_INTERVAL_NS) {
             self.swept_to = horizon.min(self.lost_at);
             for generation in [&mut self.newer, &mut self.older] {
-                generation.retain(|_, launch| launch.time >= self.swept_to);
+                let dropped = generation.extract_if(|_, launch| launch.time < self.swept_to);
+                self.forgotten += dropped.filter(|(_, launch)| launch.may_get_kernels()).count() as u64;
             }
         }
         if self.turned_at.elapsed() >= self.generation_age {
@@ -169,8 +174,7 @@ impl Launches {
     }
 
     fn turn(&mut self) {
-        self.forgotten +=
-            self.older.values().filter(|launch| launch.expected > 0 || launch.graph == Some(0)).count() as u64;
+        self.forgotten += self.older.values().filter(|launch| launch.may_get_kernels()).count() as u64;
         self.older = std::mem::take(&mut self.newer);
         self.turned_at = Instant::now();
     }
@@ -222,6 +226,7 @@ mod tests {
             launches.expire();
             waiting_seconds.push(launches.unfinished().map(|launch| launch.time / SECOND).min().unwrap());
         }
+        assert_eq!(launches.take_forgotten() + launches.unfinished().count() as u64, 30);
         waiting_seconds
     }
 }
