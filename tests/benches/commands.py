@@ -116,8 +116,9 @@ def time_routes(bench: Rig, path: Path) -> Times:
 
 def routes(answers: dict[str, bytes]) -> Iterator[str]:
     """Later routes take their parameters from the answers to earlier ones."""
-    yield from ["/", "/healthz", "inputs", "overview", "report", "series", "tree", "tree?host=true", "requests"]
-    yield from ["report?by=operator", "report?by=position", "/metrics"]
+    # The metrics come first, or their first update would count for whichever route is asked at that time.
+    yield from ["/metrics", "/", "/healthz", "inputs", "overview", "report", "series", "tree", "tree?host=true"]
+    yield from ["requests", "report?by=operator", "report?by=position"]
     yield "kernel?name=" + quote(json.loads(answers["overview"])["kernels"][0]["name"])
     yield from (f"request?id={quote(row['id'])}" for row in json.loads(answers["requests"])["requests"][:1])
     middle = json.loads(answers["inputs"])["inputs"][0]["span"]["to_ns"] // 2
