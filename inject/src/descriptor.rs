@@ -1,8 +1,13 @@
 //! Open files in a process whose descriptors are not ours to count on.
 
-use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU64};
+
+use crate::host;
+
+/// gVisor refuses a higher end of a range.
+const LAST_NUMBER: i32 = i32::MAX;
 
 /// A descriptor that the host may close behind our back and whose number it may then reuse, so that it is only ever
 /// used after a check that it is still the same file.
@@ -40,6 +45,33 @@ impl Descriptor {
             unsafe { libc::close(number) };
         }
     }
+}
+
+/// Gives the calling thread a table of descriptors of its own, with only `kept` in it. In a shared table the program can
+/// close and reuse a number at any moment between our `open` and our `close`, and we would then close its file.
+///
+/// The thread can then no longer call CUDA. False before Linux 5.9, and under a seccomp filter.
+pub fn leave_shared_table(kept: &[&Descriptor]) -> bool {
+    let close_unshared = |first: i32, last: i32| {
+        // SAFETY: the flag makes the kernel copy the table first, so only this thread loses the descriptors.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE) == 0 }
+    };
+    let end = kept.iter().map(|descriptor| descriptor.number.load(Acquire) + 1).max().unwrap_or(0);
+    if host::has_seccomp_filter() || !close_unshared(end, LAST_NUMBER) {
+        return false;
+    }
+    host::note_lost_stderr();
+    // Only now is it certain which are still ours. A copy of any other would keep the program's pipes and ports open.
+    let mut ours = Vec::from_iter(kept.iter().filter_map(|descriptor| Some(descriptor.get()?.as_raw_fd())));
+    ours.sort_unstable();
+    let mut first = 0;
+    for number in ours.into_iter().chain([end]) {
+        if first < number {
+            close_unshared(first, number - 1);
+        }
+        first = number + 1;
+    }
+    true
 }
 
 fn file_identity(number: i32) -> Option<u64> {

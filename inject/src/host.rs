@@ -13,7 +13,13 @@ pub use wire::clock::now;
 /// Set in a child forked after `cuInit`, whose threads and locks did not survive, and after a panic.
 static INERT: AtomicBool = AtomicBool::new(false);
 
-thread_local!(static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) });
+/// The lines of our threads that have no standard error.
+static UNSAID: Mutex<String> = Mutex::new(String::new());
+
+thread_local! {
+    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
+    static HAS_STDERR: Cell<bool> = const { Cell::new(true) };
+}
 
 #[inline]
 pub fn is_inert() -> bool {
@@ -63,6 +69,12 @@ pub fn thread_id() -> u32 {
     rustix::thread::gettid().as_raw_nonzero().get() as u32
 }
 
+/// A filter may kill the process for a rare system call, and there is no safe way to ask for which.
+pub fn has_seccomp_filter() -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) != 0 }
+}
+
 /// Starts a thread that takes none of the host's signals.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     let run = || {
@@ -91,8 +103,28 @@ fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
 /// Writes one line to standard error, unless that would block or raise SIGPIPE.
 pub fn say(text: &str) {
     let line = format!("pping: {}\n", text.replace(char::is_control, " "));
+    if HAS_STDERR.get() {
+        write_to_stderr(&line);
+    } else if let Some(mut unsaid) = lock_within(&UNSAID, Duration::from_secs(1)) {
+        unsaid.push_str(&line);
+    }
+}
+
+/// From now on the calling thread's lines wait for [`say_for_other_threads`].
+pub fn note_lost_stderr() {
+    HAS_STDERR.set(false);
+}
+
+pub fn say_for_other_threads() {
+    // It never waits, because a forked child may have inherited the lock while it was held.
+    if let Some(lines) = UNSAID.try_lock().ok().map(|mut unsaid| std::mem::take(&mut *unsaid)) {
+        lines.split_inclusive('\n').for_each(write_to_stderr);
+    }
+}
+
+fn write_to_stderr(line: &str) {
     let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
-    // SAFETY: both pointers are to live locals of the stated length.
+    // SAFETY: both pointers are to live values of the stated length.
     unsafe {
         if libc::poll(&mut stderr, 1, 0) == 1 && stderr.revents == libc::POLLOUT {
             libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());

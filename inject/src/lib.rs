@@ -10,6 +10,7 @@ mod code;
 mod cost;
 mod descriptor;
 mod devices;
+mod file_worker;
 mod graphs;
 mod host;
 mod host_sampling;

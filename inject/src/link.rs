@@ -6,25 +6,39 @@ use std::sync::Mutex;
 
 use wire::HandshakeError;
 
-use crate::descriptor::Descriptor;
+use crate::descriptor::{self, Descriptor};
 use crate::host::lock;
 
 pub struct Link {
     memory: Descriptor,
     socket: Descriptor,
-    connecting: Mutex<()>,
+    /// Whether the file worker has taken it over. The lock is held during the first connection.
+    has_moved: Mutex<bool>,
 }
 
 impl Link {
     pub fn new(memory: OwnedFd) -> Self {
-        let link = Self { memory: Descriptor::default(), socket: Descriptor::default(), connecting: Mutex::new(()) };
+        let link = Self { memory: Descriptor::default(), socket: Descriptor::default(), has_moved: Mutex::default() };
         link.memory.set(memory);
         link
     }
 
+    /// On the program's thread, and silent, because a process that only initializes CUDA is to say nothing.
+    pub fn connect_first(&self, sockets: &[PathBuf]) {
+        let has_moved = lock(&self.has_moved);
+        if !*has_moved {
+            let _ = self.maintain(sockets);
+        }
+    }
+
+    /// The program's table keeps its two descriptors, because no other thread can safely close them there.
+    pub fn move_to_this_thread(&self) {
+        *lock(&self.has_moved) = true;
+        descriptor::leave_shared_table(&[&self.memory, &self.socket]);
+    }
+
     /// Connects unless a collector already has our memory. The error says why none has.
     pub fn maintain(&self, sockets: &[PathBuf]) -> Result<(), String> {
-        let _alone = lock(&self.connecting);
         if self.socket.get().is_some_and(|socket| !wire::has_hung_up(socket)) {
             return Ok(());
         }

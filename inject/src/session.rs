@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use wire::{Definition, SharedMemory};
 
+use crate::file_worker::FileWorker;
 use crate::host_sampling::HostSampler;
 use crate::identity::{self, Title};
 use crate::link::Link;
@@ -28,6 +29,7 @@ pub struct Session {
     pub sender: RecordSender,
     pub link: Link,
     pub worker: Worker,
+    pub file_worker: FileWorker,
     pub host_sampler: HostSampler,
     pub steps: Steps,
     pub ranges: Ranges,
@@ -78,6 +80,7 @@ pub fn start() -> Option<&'static Session> {
         sender: RecordSender::new(memory),
         link: Link::new(descriptor),
         worker: Worker::default(),
+        file_worker: FileWorker::default(),
         host_sampler: HostSampler::default(),
         steps: Steps::default(),
         ranges: Ranges::default(),
@@ -103,8 +106,7 @@ impl Session {
         sender.fact("record", settings.recorded);
         sender.define(&identity::package_roots());
         self.state_role();
-        // The worker says so if there is no collector: a process that only initializes CUDA stays silent.
-        let _ = self.link.maintain(&settings.sockets);
+        self.link.connect_first(&settings.sockets);
     }
 
     /// Reads the environment, so it is not for our own thread, which would race with the program's `setenv`.

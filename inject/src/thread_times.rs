@@ -7,8 +7,7 @@ use rustix::fs::{Dir, DirEntry, Mode, OFlags};
 use wire::{Counter, Definition, ThreadTime};
 
 use crate::host;
-use crate::sender::BulkLane;
-use crate::session::Session;
+use crate::sender::{BulkLane, RecordSender};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Each has a row in every summary for good, and some programs start threads without end: vLLM for each micro-batch.
@@ -16,6 +15,8 @@ const MAX_FOLLOWED: usize = 2048;
 
 /// Nanoseconds on a core, and waiting for one.
 type Totals = [u64; 2];
+/// The ids of the library's threads, which are left out. Zero stands for one that does not run.
+type OwnThreads = [u32; 3];
 
 pub struct ThreadTimes {
     read_at: Instant,
@@ -29,18 +30,16 @@ pub fn are_kept() -> bool {
 }
 
 impl ThreadTimes {
-    /// `sampler` is the id of our other thread, or zero.
-    pub fn start(sampler: u32) -> Self {
-        Self { read_at: Instant::now(), totals: read_all(sampler), followed: HashSet::default() }
+    pub fn start(own: OwnThreads) -> Self {
+        Self { read_at: Instant::now(), totals: read_all(own), followed: HashSet::default() }
     }
 
     pub fn is_due(&self) -> bool {
         self.read_at.elapsed() >= INTERVAL
     }
 
-    pub fn publish(&mut self, session: &Session, lane: &mut BulkLane) {
-        let sender = &session.sender;
-        let before = std::mem::replace(self, Self::start(session.host_sampler.own_thread()));
+    pub fn publish(&mut self, sender: &RecordSender, lane: &mut BulkLane, own: OwnThreads) {
+        let before = std::mem::replace(self, Self::start(own));
         self.followed = before.followed;
         let (time, interval) = (host::now(), (self.read_at - before.read_at).as_nanos() as u64);
         for (&thread, totals) in &self.totals {
@@ -68,9 +67,7 @@ impl ThreadTimes {
     }
 }
 
-/// Of all threads but the calling one and `sampler`, which are ours.
-fn read_all(sampler: u32) -> HashMap<u32, Totals> {
-    let own = [host::thread_id(), sampler];
+fn read_all(own: OwnThreads) -> HashMap<u32, Totals> {
     let read = |entry: DirEntry| {
         let thread = entry.file_name().to_str().ok()?.parse().ok().filter(|thread| !own.contains(thread))?;
         let text = std::fs::read_to_string(format!("/proc/self/task/{thread}/schedstat")).ok()?;

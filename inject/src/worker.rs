@@ -1,4 +1,4 @@
-//! The library's main thread: it flushes, drains, reconnects, reads `/proc`, and asks the driver what callbacks may not.
+//! The library's main thread: it flushes, drains, and asks the driver what callbacks may not.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -13,11 +13,9 @@ use crate::profiler::Profiler;
 use crate::sender::BulkLane;
 use crate::session::Session;
 use crate::thread;
-use crate::thread_times::ThreadTimes;
 use crate::tracing::Reason;
 
 const TICK: Duration = Duration::from_millis(100);
-const RECONNECT_INTERVAL: Duration = Duration::from_millis(300);
 /// The longest that the program's exit is held up, should CUPTI hang.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -89,6 +87,7 @@ impl Worker {
     }
 
     fn run(&self, session: &'static Session) {
+        session.file_worker.start(session);
         let mut chores = Chores::new(session);
         loop {
             let (new_devices, must_finish) = self.wait_for_work(chores.time_to_next());
@@ -96,6 +95,7 @@ impl Worker {
             if must_finish {
                 break;
             }
+            host::say_for_other_threads();
             self.flush_if_asked(&mut chores);
             chores.do_what_is_due();
             while chores.publish_next() {
@@ -135,34 +135,26 @@ struct Chores {
     session: &'static Session,
     /// From the first context on.
     profiler: Option<&'static Profiler>,
-    thread_times: Option<ThreadTimes>,
     cost: CostMeter,
     cost_measured_at: Instant,
     lane: BulkLane,
     /// When the samplers next need attention, if they cannot wait for a tick.
     drain_at: Option<Instant>,
     ticked_at: Instant,
-    linked_at: Instant,
-    has_said_unlinked: bool,
 }
 
 impl Chores {
     fn new(session: &'static Session) -> Self {
         let now = Instant::now();
-        let mut chores = Self {
+        Self {
             session,
             profiler: None,
-            thread_times: session.settings.recorded.threads.then(|| ThreadTimes::start(0)),
             cost: CostMeter::new(session.settings.overhead_budget / 100.0),
             cost_measured_at: now,
             lane: BulkLane::new(Priority::Trace),
             drain_at: None,
             ticked_at: now,
-            linked_at: now,
-            has_said_unlinked: false,
-        };
-        chores.maintain_link();
-        chores
+        }
     }
 
     fn time_to_next(&self) -> Duration {
@@ -186,13 +178,6 @@ impl Chores {
         sender.check_wall_clock();
         sender.memory.beat();
         self.measure_cost();
-        if self.linked_at.elapsed() >= RECONNECT_INTERVAL {
-            self.maintain_link();
-            self.session.title.publish(sender);
-        }
-        if let Some(times) = self.thread_times.as_mut().filter(|times| times.is_due()) {
-            times.publish(self.session, &mut self.lane);
-        }
         if let Some(profiler) = self.profiler {
             profiler.tracer.flush(profiler, false);
         }
@@ -227,15 +212,6 @@ impl Chores {
         self.profiler.is_some_and(|profiler| profiler.tracer.publish_next(profiler, &mut self.lane))
     }
 
-    fn maintain_link(&mut self) {
-        self.linked_at = Instant::now();
-        if let Err(cause) = self.session.link.maintain(&self.session.settings.sockets)
-            && !std::mem::replace(&mut self.has_said_unlinked, true)
-        {
-            host::say(&cause);
-        }
-    }
-
     fn add_device(&mut self, profiler: &'static Profiler, ordinal: u32) {
         self.profiler = Some(profiler);
         // While the thread's state is in use, our own driver calls are not recorded as the program's.
@@ -256,12 +232,8 @@ impl Chores {
 
     fn finish(mut self) {
         self.measure_cost();
-        let sender = &self.session.sender;
-        self.maintain_link();
-        self.session.title.publish(sender);
-        if let Some(times) = &mut self.thread_times {
-            times.publish(self.session, &mut self.lane);
-        }
+        self.session.file_worker.finish();
+        host::say_for_other_threads();
         if let Some(profiler) = self.profiler {
             profiler.last_flush_begins();
             // The records come first: they are safe should a drain hang, and they show whether work is in flight.
@@ -273,6 +245,6 @@ impl Chores {
                 self.take_records(profiler, true);
             }
         }
-        sender.memory.finish();
+        self.session.sender.memory.finish();
     }
 }

@@ -5,12 +5,12 @@ import json
 import signal
 import socket
 import subprocess
-import sys
 
 import pytest
 from accounting import assert_accounted, assert_nothing_invented
 from c_engines import build_engine
 from harness import assert_exact, cubin, kernels, notes, wait_until
+from sandboxes import needs_own_tables, own_table
 from small_disk import SmallDisk
 
 SENT = {"saxpy": 15, "reduce": 3}
@@ -39,8 +39,8 @@ class Healthy:
     # Whether the engine is read to its end.
     sees_the_end = True
 
-    def __init__(self, pping, can_reconnect):
-        self.pping, self.can_reconnect = pping, can_reconnect
+    def __init__(self, pping):
+        self.pping = pping
 
     def start(self):
         self.collector = self.pping.collect(*self.flags, capture=self.capture)
@@ -59,8 +59,8 @@ class Healthy:
 
     def start_and_meet(self):
         self.start()
-        self.sees_the_end = self.can_reconnect
-        wait_until(lambda: connected(self.pping) == self.can_reconnect)
+        self.sees_the_end = True
+        wait_until(lambda: connected(self.pping) == 1)
 
 
 class Absent(Healthy):
@@ -80,7 +80,7 @@ class Absent(Healthy):
 class Late(Absent):
     def second_pause(self):
         self.start_and_meet()
-        self.says = None if self.can_reconnect else self.says
+        self.says = None
 
     after = Healthy.after
 
@@ -131,7 +131,7 @@ class RestartedTooLate(Healthy):
 class Restarted(RestartedTooLate):
     def second_pause(self):
         self.start_and_meet()
-        self.says = None if self.can_reconnect else self.says
+        self.says = None
 
     after = Healthy.after
 
@@ -212,16 +212,21 @@ def without_the_profiler(program, behaviour, standin):
     return result.returncode, result.stdout, result.stderr.splitlines()
 
 
-@pytest.mark.parametrize("behaviour", BEHAVIOURS)
+@pytest.mark.parametrize(
+    "behaviour",
+    [pytest.param(name, marks=[needs_own_tables] if name == "closes_descriptors" else []) for name in BEHAVIOURS],
+)
 @pytest.mark.parametrize("fate", FATES)
 def test_the_engine_is_unharmed_and_no_loss_is_silent(pping, fate, behaviour):
     program, (further, says) = build_engine(pping, "fault_engine"), BEHAVIOURS[behaviour]
-    fate = fate(pping, can_reconnect=behaviour != "closes_descriptors")
+    fate = fate(pping)
     fate.before()
     # Naming frames would be most of the work.
     engine = pping.engine([program, cubin(), behaviour], {"PPING_STACKS": "off"})
     for pause in fate.first_pause, fate.second_pause:
         engine.paused()
+        if behaviour == "closes_descriptors":
+            own_table(engine, "pping-files")
         pause()
         engine.resume()
     status, stdout, stderr = without_the_profiler(program, behaviour, pping.injection()["LD_LIBRARY_PATH"])
@@ -250,41 +255,6 @@ def test_the_engine_is_unharmed_and_no_loss_is_silent(pping, fate, behaviour):
             launches = {name: row["launches"] for name, row in kernels(report).items()}
             assert launches["saxpy"] == SENT["saxpy"] and launches["reduce"] >= SENT["reduce"]
     assert "overwrote its ring" not in notes(report)
-
-
-def test_an_engine_that_closes_our_descriptors_before_it_has_a_context_is_still_followed(pping):
-    collector = pping.collect()
-    script = f"""if True:
-        import os, time, gpu
-        gpu.call("cuInit", 0)
-        os.closerange(3, 1000)
-        files = [open(f"file{{index}}", "w") for index in range(20)]
-        time.sleep(1)
-        gpu.start({str(cubin())!r}).function("saxpy")(4)
-        for file in files:
-            file.write("mine")
-            file.close()
-    """
-    pping.engine([sys.executable, "-c", script]).finish()
-    pping.complete(collector)
-    assert_exact(pping.report(), {"saxpy": 4})
-    assert {path.read_text() for path in pping.folder.glob("file*")} == {"mine"}
-
-
-def test_an_engine_that_closes_only_our_socket_connects_again_and_keeps_its_call_sites(pping):
-    body = """
-        def sockets():
-            return [n for n in range(3, 100) if os.path.realpath(f"/proc/self/fd/{n}").count("socket:")]
-        for _ in range(2):
-            os.close(*sockets())
-            while not sockets():
-                saxpy()
-                print(flush=True)
-                time.sleep(0.01)
-    """
-    report = pping.run(body)
-    assert_exact(report, {"saxpy": len(pping.last.stdout)})
-    assert report["loss"]["unmatched_kernels"] == 0 and len(report["processes"]) == 1
 
 
 def test_a_peer_that_hangs_up_on_every_greeting_costs_the_engine_nothing(pping):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import notes, wait_until
 from host_stacks import stress
+from sandboxes import killed_for, with_one_table
 
 STEPS = """
     import marks
@@ -28,24 +29,16 @@ ONE_STALL = f"""{STEPS}
         wait_here()
         saxpy()
 """
-# Installs a filter on all threads, under which process_vm_readv kills the process. The numbers are x86-64's.
-KILLING_FILTER = """
-    import ctypes, struct
-    rules = struct.pack("HBBI" * 4, 0x20, 0, 0, 0, 0x15, 0, 1, 310, 6, 0, 0, 0x80000000, 6, 0, 0, 0x7FFF0000)
-    libc, code = ctypes.CDLL(None), ctypes.create_string_buffer(rules)
-    assert libc.prctl(38, 1, 0, 0, 0) == 0
-    assert libc.syscall(317, 1, 1, struct.pack("HP", 4, ctypes.addressof(code))) == 0
-"""
 # The sampler opens a thread's files when it first samples that thread.
 OUR_FILES = """
-    def link(number):
+    def link(number, thread=None):
         try:
-            return os.readlink(f"/proc/self/fd/{number}")
+            return os.readlink(f"/proc/self/task/{thread or os.getpid()}/fd/{number}")
         except OSError:
             return ""
-    def our_files():
-        return [number for number in range(256) if link(number).endswith(("/syscall", "/schedstat"))]
-    while len(our_files()) < 3:
+    def our_files(thread=None):
+        return [number for number in range(256) if link(number, thread).endswith(("/syscall", "/schedstat"))]
+    while all(len(our_files(thread)) < 3 for thread in os.listdir("/proc/self/task")):
         time.sleep(0.01)
 """
 # A debug build soon spends the sampler's share of a core, and could then sleep through a whole stall.
@@ -143,9 +136,8 @@ def test_a_stopped_process_is_not_blamed_on_its_code(pping):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter is for x86-64")
 def test_a_seccomp_filter_that_kills_is_not_touched(pping):
-    # The filter comes before the first context, as a sandbox's does.
-    sandbox = f"if True:{KILLING_FILTER}\nimport os, sys\nos.execv(sys.argv[1], sys.argv[1:])"
-    report = pping.run([sys.executable, "-c", sandbox, *pping.script(ONE_STALL)])
+    process_vm_readv = 310
+    report = pping.run(killed_for(process_vm_readv, pping.script(ONE_STALL)))
     assert causes(report, 11)[0]["name"].startswith("sleep in wait_here") and "host threads" not in notes(report)
 
 
@@ -179,7 +171,8 @@ def test_sampling_goes_on_after_the_program_reuses_our_descriptors(pping):
     assert os.wait()[1] == 0
     """
     # The recording of threads' times opens such files too, for a moment.
-    assert causes(pping.run(program, "--record", "-threads"), 11)[0]["name"].startswith("sleep in wait_here")
+    report = pping.run(with_one_table(pping.script(program)), "--record", "-threads")
+    assert causes(report, 11)[0]["name"].startswith("sleep in wait_here")
 
 
 def test_a_pool_of_threads_takes_neither_the_steps_samples_nor_the_programs_descriptors(pping):
@@ -201,7 +194,7 @@ def test_a_pool_of_threads_takes_neither_the_steps_samples_nor_the_programs_desc
     for _ in range(96):
         os.open("/dev/null", os.O_RDONLY)
     """
-    report = pping.run(program, env=FIXED_RATE)
+    report = pping.run(with_one_table(pping.script(program)), env=FIXED_RATE)
     assert causes(report, 11)[0]["name"].startswith("sleep in serve.<locals>.wait_here")
     assert "some host threads are not sampled" in notes(report)
 

@@ -137,7 +137,8 @@ fn with_address(path: &Path, act: impl FnOnce(&SocketAddrUnix) -> Result<(), Err
     match (SocketAddrUnix::new(path), path.parent(), path.file_name()) {
         (Err(Errno::NAMETOOLONG), Some(folder), Some(name)) => {
             let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            act(&SocketAddrUnix::new(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?)
+            // The calling thread may have a table of descriptors of its own.
+            act(&SocketAddrUnix::new(Path::new(&format!("/proc/thread-self/fd/{}", folder.as_raw_fd())).join(name))?)
         }
         (address, ..) => act(&address?),
     }

@@ -15,11 +15,10 @@ pub enum OwnMemory<'a> {
 }
 
 impl<'a> OwnMemory<'a> {
-    /// Chosen for each round, because a program can install a seccomp filter at any time. A filter may kill the process
-    /// for `process_vm_readv`, and there is no safe way to ask. So under any filter only the file is used.
+    /// Chosen for each round, because a program can install a seccomp filter at any time. Under any filter only the
+    /// file is used.
     pub fn choose(own_thread: u32, file: &'a Descriptor) -> Result<Self, String> {
-        // SAFETY: the call takes no pointer.
-        let has_filter = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0;
+        let has_filter = crate::host::has_seccomp_filter();
         let works = |memory: &Self| {
             let (original, mut copy) = ([0x5a], [0]);
             memory.read(std::hint::black_box(&original).as_ptr().expose_provenance(), &mut copy) && copy == original

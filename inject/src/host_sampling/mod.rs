@@ -19,7 +19,7 @@ use callstack::CLibrary;
 
 use self::round::Sampler;
 use self::schedule::Schedule;
-use crate::descriptor::Descriptor;
+use crate::descriptor::{self, Descriptor};
 use crate::host;
 use crate::session::Session;
 use crate::thread::Thread;
@@ -35,6 +35,7 @@ const CLAIMED: u32 = u32::MAX;
 pub struct HostSampler {
     was_started: AtomicBool,
     own_thread: AtomicU32,
+    has_own_table: AtomicBool,
     slots: [Slot; MAX_THREADS],
     memory_file: Descriptor,
     cgroup_file: Descriptor,
@@ -118,8 +119,11 @@ impl HostSampler {
         self.own_thread.load(Relaxed)
     }
 
-    /// Async-signal-safe.
+    /// For a forked child, which inherits none of them if the sampler has its own table. Async-signal-safe.
     pub fn close_files(&self) {
+        if self.has_own_table.load(Relaxed) {
+            return;
+        }
         self.slots.iter().for_each(Slot::close_files);
         self.memory_file.close();
         self.cgroup_file.close();
@@ -130,6 +134,7 @@ impl HostSampler {
 fn run(session: &'static Session, c_library: Option<CLibrary>) {
     let own_thread = host::thread_id();
     session.host_sampler.own_thread.store(own_thread, Relaxed);
+    session.host_sampler.has_own_table.store(descriptor::leave_shared_table(&[]), Relaxed);
     let mut sampler = Sampler::new(session, c_library);
     let mut schedule = Schedule::new(host::now(), session.settings.host_rate);
     while !session.sender.memory.is_finished() && !host::is_inert() {
