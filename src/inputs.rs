@@ -110,9 +110,11 @@ impl Reading {
         })?;
         // A file that is alone cannot be a copy of another.
         let may_have_copies = paths.len() > 1;
+        let mut unread = Vec::new();
         for (path, found) in paths.iter().zip(contents) {
             if found.is_empty() {
                 let capture = Source::capture(path, if self.salvage { Damage::Salvage } else { Damage::Refuse })?;
+                unread.extend(formats::import::note_on_traces_in_capture(path));
                 order.push((path.clone(), Some(capture)));
             }
             for (path, trace) in found {
@@ -131,6 +133,7 @@ impl Reading {
         let sources =
             order.into_iter().filter_map(|(path, capture)| capture.or_else(|| imported.remove(&path))).collect();
         drop(spinner);
+        unread.iter().for_each(|note| output::say(note));
         Ok(Reporter::new(sources))
     }
 }

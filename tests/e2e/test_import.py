@@ -108,6 +108,14 @@ def test_a_refusal_names_the_file_and_the_cause(pping, cause):
     assert "trace: " in error and cause in error
 
 
+def test_traces_that_lie_in_a_capture_are_named_as_not_read(pping):
+    pping.run("saxpy()")
+    assert "not read" not in pping("report", "capture").stderr
+    (pping.folder / "capture/rank0.pt.trace.json").write_bytes(CLEAN)
+    assert "the traces in it are not read: rank0.pt.trace.json." in pping("report", "capture").stderr
+    assert totals(pping.report(capture="capture/rank0.pt.trace.json")) == {"gemm": (2, 6000), "norm": (1, 3000)}
+
+
 def test_a_folder_of_traces_reads_as_its_files(pping):
     folder = recording("traces/sglang-gb300-tp4")
     first, *others = sorted(folder.iterdir())

@@ -40,7 +40,7 @@ pub fn read_folder(root: &Path) -> Result<Vec<(PathBuf, Trace)>, ImportError> {
         let refused = files.iter().find(|path| REFUSED_ENDINGS.iter().any(|ending| name(path).ends_with(ending)));
         refusal = refusal.or_else(|| read(refused?).err());
         // A folder that was given by mistake may hold thousands of JSON files.
-        files.retain(|path| stem(path).is_some_and(|(stem, place)| depth == 0 || place > 0 || stem.contains("trace")));
+        files.retain(|path| if depth == 0 { stem(path).is_some() } else { is_named_as_trace(path) });
         let mut traces = read_all(&files, &mut refusal)?;
         if traces.iter().any(|(_, trace)| graphs::replays_graphs(&trace.events)) {
             traces.extend(read_captures(&below)?);
@@ -51,6 +51,26 @@ pub fn read_folder(root: &Path) -> Result<Vec<(PathBuf, Trace)>, ImportError> {
         folders = below;
     }
     refusal.map_or(Ok(Vec::new()), Err)
+}
+
+/// A folder that is a capture is read as nothing else. This names the traces that lie in it, if there are any.
+pub fn note_on_traces_in_capture(root: &Path) -> Option<String> {
+    let files = entries(&[root.to_owned()]).ok()?.into_iter().filter(|path| is_named_as_trace(path));
+    let names = Vec::from_iter(files.map(|path| name(&path)));
+    let (root, listed) = (root.display(), listed(&names));
+    (!names.is_empty()).then(|| {
+        format!("{root} is a capture, so the traces in it are not read: {listed}. Give them by name to read them")
+    })
+}
+
+fn is_named_as_trace(path: &Path) -> bool {
+    stem(path).is_some_and(|(stem, place)| place > 0 || stem.contains("trace"))
+}
+
+fn listed(names: &[String]) -> String {
+    let (shown, rest) = names.split_at(names.len().min(NAMED_IN_NOTE));
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    shown.join(", ") + &more
 }
 
 /// There can be one for each rank and size of graph, so only their definitions are kept.
@@ -149,9 +169,7 @@ fn read_all(files: &[PathBuf], refusal: &mut Option<ImportError>) -> Result<Vec<
         (others, "not a trace"),
     ];
     for (names, reason) in reasons.into_iter().filter(|(names, _)| !names.is_empty()) {
-        let (shown, rest) = names.split_at(names.len().min(NAMED_IN_NOTE));
-        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-        let text = format!("skipped in the folder ({reason}): {}{more}", shown.join(", "));
+        let text = format!("skipped in the folder ({reason}): {}", listed(&names));
         first.definitions.notes.push(Note { text, ..Note::default() });
     }
     Ok(traces)

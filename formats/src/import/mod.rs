@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 use capture::Trace;
 
 pub use self::copies::Recordings;
-pub use self::folder::{read_folder, refuse_merged_beside_its_parts};
+pub use self::folder::{note_on_traces_in_capture, read_folder, refuse_merged_beside_its_parts};
 pub use self::graphs::match_replays;
 pub use self::nsight::NSIGHT_SYSTEMS;
 pub use self::unpacked::Unpacked;
