@@ -65,6 +65,9 @@ impl Shortfall {
         if stream.has_skipped() {
             notes.push("damaged parts of the capture were skipped, so events are missing".into());
         }
+        if stream.has_missed_a_file() {
+            notes.push("the capture dropped its oldest events while they were read, so some are missing".into());
+        }
         notes.extend(lost(self.lost_records, self.lost_samples));
         if self.lost_records > 0 {
             notes.push(

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use analyze::query::{EventStream, Reporter};
+use analyze::query::{EventStream, Reporter, Source};
 use analyze::{Filter, Options, Selection};
 use capture::*;
 use formats::export::{Events, chrome, parquet as parquet_export, sqlite};
@@ -70,7 +70,7 @@ fn stats_are_the_same_under_each_kind_of_selection() {
         (Selection { ranges: vec!["sampler".into()], ranks: vec![0], ..all() }, 5),
     ] {
         let tables = same_in_slices(&selection, |_, streams| {
-            let tables = stats::tables(&REPORTS.each_ref(), streams, |table| table.csv(), |_, _| ()).unwrap();
+            let tables = stats::tables(&REPORTS.each_ref(), streams, |table| table.csv(), &mut |_, _| ()).unwrap();
             tables.into_iter().flatten().collect()
         });
         assert_eq!(tables.len(), expected_tables);
@@ -81,10 +81,11 @@ fn stats_are_the_same_under_each_kind_of_selection() {
 fn requests_are_the_same_from_batches_as_from_all_events_at_once() {
     let (folder, rules, all) = (tempfile::tempdir().unwrap(), names::Rules::builtin(), Selection::default());
     write_capture(folder.path());
-    let mut reporter = Reporter::of_capture(folder.path()).unwrap();
-    let (at_once, _) = reporter.latest_events(Span::ALL, &all, usize::MAX).unwrap();
-    let [at_once, in_batches] = [at_once, reporter.into_streams(Span::ALL, &all).unwrap()].map(|streams| {
-        let events = EngineEvents::read(&streams, &rules).unwrap();
+    let [stored] = stream(folder.path(), &all, u64::MAX);
+    let events = stored.slices().next().unwrap().unwrap().into_owned();
+    let in_memory = Trace { definitions: (*stored.definitions).clone(), events }.into();
+    let [at_once, in_batches] = [in_memory, stored].map(|stream| {
+        let events = EngineEvents::read(&[stream], &rules).unwrap();
         let engines = Engines::new(&events);
         let (overview, story) = (engines.overview(), engines.story(1).unwrap());
         assert_eq!(overview.requests.len(), 60);
@@ -92,6 +93,40 @@ fn requests_are_the_same_from_batches_as_from_all_events_at_once() {
         serde_json::to_string(&(overview, story)).unwrap()
     });
     assert_eq!(at_once, in_batches);
+}
+
+#[test]
+fn the_latest_events_of_a_large_capture_do_not_push_out_an_earlier_one() {
+    let [small, large] = [4_000, KERNELS].map(|kernels| {
+        let folder = tempfile::tempdir().unwrap();
+        engine::write(folder.path(), kernels, 1500, 0);
+        folder
+    });
+    let sources = [&small, &large].map(|folder| Source::capture(folder.path(), Damage::Refuse).unwrap());
+    let small_bytes: u64 = sources[0].event_parts().iter().map(|part| part.stored_bytes()).sum();
+    let (streams, are_all) =
+        Reporter::new(sources.into()).latest_events(Span::ALL, &Selection::default(), 2 * small_bytes).unwrap();
+    let kernels = |stream: &EventStream| stream.slices().map(|slice| slice.unwrap().kernels.len() as u64).sum::<u64>();
+    assert_eq!((kernels(&streams[0]), are_all), (4_000, false));
+    // The small one has a start-up step too. The large one loses at least the time in which the small one ran.
+    assert!((4_000..=KERNELS - 4_000).contains(&kernels(&streams[1])));
+}
+
+#[test]
+fn a_story_outlasts_retention_until_the_files_are_closed_and_then_says_what_it_lacks() {
+    let folder = tempfile::tempdir().unwrap();
+    write_capture(folder.path());
+    let streams = stream(folder.path(), &Selection::default(), u64::MAX);
+    let events = EngineEvents::read(&streams, &names::Rules::builtin()).unwrap();
+    let launches_and_note = || {
+        let story = Engines::new(&events).story(1).unwrap();
+        let launches: u64 = story.kernels.iter().map(|kernel| kernel.launches).sum();
+        (launches, story.notes.iter().any(|note| note.contains("dropped its oldest events")))
+    };
+    folder.close().unwrap();
+    assert_eq!(launches_and_note(), (KERNELS, false));
+    streams[0].close_files();
+    assert_eq!(launches_and_note(), (0, true));
 }
 
 #[test]

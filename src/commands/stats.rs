@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Csv => |table| table.csv(),
         Format::Json => |table| table.json(),
     };
-    let tables = stats::tables(&reports, &streams, format, |input, slice| {
+    let tables = stats::tables(&reports, &streams, format, &mut |input, slice| {
         let (shortfall, has_startup) = &mut seen[input];
         shortfall.add(slice);
         *has_startup = *has_startup || mentions_startup(&streams[input].definitions, slice);

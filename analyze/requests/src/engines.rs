@@ -13,7 +13,7 @@ use crate::{EngineEvents, Latencies, TimelineRequest, blackouts, causes, counted
 
 /// The inputs, indexed by request. Requests are numbered as in the overview.
 pub struct Engines<'a> {
-    pub(crate) inputs: &'a [EngineEvents<'a>],
+    pub(crate) inputs: &'a [EngineEvents],
     pub(crate) turns: Turns<'a>,
     pub(crate) lives: Vec<Life<'a>>,
     pub(crate) ids: Vec<String>,
@@ -27,7 +27,7 @@ pub struct Engines<'a> {
 }
 
 impl<'a> Engines<'a> {
-    pub fn new(inputs: &'a [EngineEvents<'a>]) -> Self {
+    pub fn new(inputs: &'a [EngineEvents]) -> Self {
         let turns = Turns::of(inputs);
         let lives = lives::lives(inputs, &turns.all);
         let (mut uses, mut last_news) = (HashMap::<&str, u32>::default(), HashMap::<Owner, u64>::default());
@@ -93,6 +93,7 @@ impl<'a> Engines<'a> {
         let (request, steps) = (self.request(index, &account), story::steps(self, life));
         let untimed = steps.iter().filter(|step| step.gpu_ns.is_none()).count();
         let absent = life.seats.iter().filter(|seat| self.turns.all[seat.turn as usize].ranks.is_empty()).count();
+        let kernels = gpu::kernels(self.inputs, &self.turns.all, life)?;
         let notes = [
             request.cut.then(|| {
                 "The request arrived before the first recorded event, so only its later part is shown.".into()
@@ -114,6 +115,10 @@ impl<'a> Engines<'a> {
                     counted(absent, "step")
                 )
             }),
+            self.inputs.iter().any(|input| input.stream.has_missed_a_file()).then(|| {
+                "The capture dropped its oldest events while they were read, so the list of kernels may lack some."
+                    .into()
+            }),
         ];
         Ok(Story {
             simulated: self.is_simulated(),
@@ -121,7 +126,7 @@ impl<'a> Engines<'a> {
             milestones: story::milestones(life),
             causes: story::causes(self, life, &account),
             steps,
-            kernels: gpu::kernels(self.inputs, &self.turns.all, life)?,
+            kernels,
             gpu_method: GPU_TIME_METHOD,
             notes: notes.into_iter().flatten().collect(),
         })

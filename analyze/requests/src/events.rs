@@ -1,5 +1,7 @@
 //! What is kept of an input's events to explain its requests. Kernels are too many, so each step keeps only their sums.
 
+use std::sync::Arc;
+
 use analyze::query::EventStream;
 use capture::*;
 use foldhash::{HashMap, HashSet};
@@ -9,10 +11,12 @@ use sorting::SortRows;
 use crate::gpu::ClassTimes;
 
 /// Its size grows with steps and requests, and not with kernels.
-pub struct EngineEvents<'a> {
-    pub(crate) stream: &'a EventStream,
-    pub(crate) definitions: &'a Definitions,
-    pub(crate) rules: &'a Rules,
+pub struct EngineEvents {
+    pub(crate) stream: EventStream,
+    pub(crate) definitions: Arc<Definitions>,
+    pub(crate) rules: Rules,
+    /// The time of the last event of any kind.
+    pub end: u64,
     pub(crate) steps: Vec<Step>,
     pub(crate) request_ids: Vec<String>,
     pub(crate) request_events: Vec<RequestEvent>,
@@ -44,17 +48,18 @@ pub(crate) struct ServedRequest {
     pub decode_tokens: u32,
 }
 
-impl<'a> EngineEvents<'a> {
+impl EngineEvents {
     /// Reads each stream once.
-    pub fn read(streams: &'a [EventStream], rules: &'a Rules) -> Result<Vec<Self>, CaptureError> {
+    pub fn read(streams: &[EventStream], rules: &Rules) -> Result<Vec<Self>, CaptureError> {
         streams.iter().map(|stream| Self::read_one(stream, rules)).collect()
     }
 
-    fn read_one(stream: &'a EventStream, rules: &'a Rules) -> Result<Self, CaptureError> {
+    fn read_one(stream: &EventStream, rules: &Rules) -> Result<Self, CaptureError> {
         let mut kept = Self {
-            stream,
-            definitions: &stream.definitions,
-            rules,
+            stream: stream.clone(),
+            definitions: stream.definitions.clone(),
+            rules: rules.clone(),
+            end: 0,
             steps: Vec::new(),
             request_ids: Vec::new(),
             request_events: Vec::new(),
@@ -73,7 +78,13 @@ impl<'a> EngineEvents<'a> {
         Ok(kept)
     }
 
+    /// The times of which events may be missing. They may overlap.
+    pub fn blackouts(&self) -> impl Iterator<Item = Span> {
+        crate::blackouts::of(self).into_iter().map(|blackout| Span { from: blackout.from, to: blackout.to })
+    }
+
     fn add(&mut self, batch: &Batch, positions: &mut HashMap<String, u32>) {
+        self.end = self.end.max(batch.span().map_or(0, |span| span.to));
         let position = |id: &String| {
             *positions.entry(id.clone()).or_insert_with(|| {
                 self.request_ids.push(id.clone());
@@ -99,6 +110,6 @@ impl<'a> EngineEvents<'a> {
             let known = self.last_readings.get(&session.started).copied();
             self.last_readings.extend(earlier.chain(known).max().map(|time| (session.started, time)));
         }
-        self.class_times.add(batch, self.definitions, self.rules);
+        self.class_times.add(batch, &self.definitions, &self.rules);
     }
 }

@@ -186,7 +186,7 @@ pub(crate) fn kernels(inputs: &[EngineEvents], turns: &[Turn], life: &Life) -> R
     for ((input, ..), (step, share, by_name)) in steps {
         let times = divide(share, &weights(step, by_name.values().map(|(_, time)| *time)));
         for ((&name, (launches, _)), time) in by_name.iter().zip(times) {
-            let EngineEvents { definitions, rules, .. } = inputs[input];
+            let EngineEvents { definitions, rules, .. } = &inputs[input];
             let row = rows.entry(definitions.text(name)).or_insert_with(|| describe(definitions, name, rules));
             (row.launches, row.gpu_ns) = (row.launches + launches, row.gpu_ns.saturating_add(time));
         }

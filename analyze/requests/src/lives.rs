@@ -79,7 +79,7 @@ impl Life<'_> {
 }
 
 /// An id that arrives again, or at another scheduler, begins another life.
-pub(crate) fn lives<'a>(inputs: &'a [EngineEvents<'a>], turns: &[Turn<'a>]) -> Vec<Life<'a>> {
+pub(crate) fn lives<'a>(inputs: &'a [EngineEvents], turns: &[Turn<'a>]) -> Vec<Life<'a>> {
     let (mut lives, mut by_id) = (Vec::<Life>::new(), HashMap::<&str, Vec<usize>>::default());
     let id = |input: usize, request: u32| inputs[input].request_ids[request as usize].as_str();
     let mut events: Vec<_> = (inputs.iter().enumerate())

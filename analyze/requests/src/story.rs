@@ -146,7 +146,7 @@ fn host_cause(engines: &Engines, account: &Account, turn: &Turn) -> Option<Strin
     let previous_end = pace.intervals[..pace.after(step.from)].last().map_or(step.from, |previous| previous.to);
     let span = Span { from: previous_end.max(account.from), to: step.from.saturating_add(step.wall).min(account.to) };
     let events = &engines.inputs[input];
-    let mut causes = HostCauses::new(events.definitions, events.rules, events.launches.iter().copied());
+    let mut causes = HostCauses::new(&events.definitions, &events.rules, events.launches.iter().copied());
     let found = causes.of_samples(events.host_samples.get(&step.process)?, step.thread, span);
     found.iter().find(|cause| cause.kind.is_on_host()).map(|cause| cause.words())
 }

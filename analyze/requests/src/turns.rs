@@ -41,7 +41,7 @@ pub(crate) struct Turns<'a> {
     pub unnamed: Vec<&'a Step>,
 }
 
-pub(crate) fn process<'a>(inputs: &[EngineEvents<'a>], (input, id): Owner) -> Option<&'a Process> {
+pub(crate) fn process(inputs: &[EngineEvents], (input, id): Owner) -> Option<&Process> {
     inputs[input].definitions.processes.get(&id)
 }
 
@@ -56,7 +56,7 @@ pub(crate) fn kernel_time(step: &Step) -> Option<u64> {
 }
 
 impl<'a> Turns<'a> {
-    pub fn of(inputs: &'a [EngineEvents<'a>]) -> Self {
+    pub fn of(inputs: &'a [EngineEvents]) -> Self {
         let mut leaders = BTreeMap::<Owner, HashMap<u32, Turn>>::new();
         let mut steps = BTreeMap::<Owner, Vec<&Step>>::new();
         for (input, events) in inputs.iter().enumerate() {

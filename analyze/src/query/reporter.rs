@@ -166,22 +166,20 @@ impl Reporter {
         Ok(crate::hangs::find(findings, &self.sources, Span::ALL, options)?)
     }
 
-    /// The selected single events of each input, of captures only the latest, about `most` together; and whether
-    /// those are all.
+    /// The selected single events of each input, of captures only the latest, which unpack to about `most_bytes`
+    /// together; and whether those are all.
     pub fn latest_events(
         &mut self,
         window: Span,
         selection: &Selection,
-        most: usize,
+        most_bytes: u64,
     ) -> Result<(Vec<EventStream>, bool), QueryError> {
         self.catch_up()?;
-        let (filters, each) = (self.filters(selection)?, most / self.sources.len().max(1));
         let (mut streams, mut are_all) = (Vec::new(), true);
-        for (source, filter) in self.sources.iter_mut().zip(filters) {
-            let (mut trace, is_all) = source.events(window, each)?;
-            filter.cut_events(&mut trace.events);
-            streams.push(trace.into());
-            are_all &= is_all;
+        for (source, filter) in self.sources.iter().zip(self.filters(selection)?) {
+            let start = source.start_of_latest_events(window, most_bytes / self.sources.len() as u64);
+            streams.push(source.clone().into_stream(Span { from: start.unwrap_or(window.from), ..window }, filter)?);
+            are_all &= start.is_none();
         }
         Ok((streams, are_all))
     }

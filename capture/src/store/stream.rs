@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use foldhash::{HashMap, HashSet};
 
@@ -29,9 +29,10 @@ pub struct EventReader {
     window: Span,
     chunks: Vec<Chunk>,
     /// The oldest files are kept open, so that they can still be read after retention has removed them.
-    files: HashMap<Arc<Path>, File>,
+    files: RwLock<HashMap<Arc<Path>, File>>,
     on_damage: Damage,
     has_skipped: AtomicBool,
+    has_missed_a_file: AtomicBool,
     /// The least unpacked size of a slice's batches. It changes memory and speed, but not the events.
     pub slice_bytes: u64,
 }
@@ -44,9 +45,17 @@ impl Capture {
         // The copies around slow steps can be many, and outlive the other events.
         paths.sort_by_key(|path| path.parent().is_some_and(|folder| folder.ends_with(SPIKES_FOLDER)));
         let open = paths.into_iter().filter_map(|path| Some((path.clone(), File::open(path).ok()?)));
-        let files = open.take(MOST_OPEN_FILES).collect();
+        let files = RwLock::new(open.take(MOST_OPEN_FILES).collect());
         let has_skipped = AtomicBool::new(!self.skipped.is_empty());
-        EventReader { window, chunks, files, on_damage: self.on_damage, has_skipped, slice_bytes: SLICE_BYTES }
+        EventReader {
+            window,
+            chunks,
+            files,
+            on_damage: self.on_damage,
+            has_skipped,
+            has_missed_a_file: AtomicBool::new(false),
+            slice_bytes: SLICE_BYTES,
+        }
     }
 }
 
@@ -54,6 +63,14 @@ impl EventReader {
     /// Whether [`Damage::Salvage`] has passed over a damaged part so far.
     pub fn has_skipped(&self) -> bool {
         self.has_skipped.load(Relaxed)
+    }
+
+    pub fn has_missed_a_file(&self) -> bool {
+        self.has_missed_a_file.load(Relaxed)
+    }
+
+    pub fn close_files(&self) {
+        self.files.write().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// The events that also lie `within`, as they were stored. That takes less time and memory than slices do.
@@ -94,13 +111,16 @@ impl EventReader {
     }
 
     fn read(&self, chunk: &Chunk, window: Span) -> Result<Batch, CaptureError> {
-        let content = chunk.content_in(self.files.get(&chunk.path));
+        let content = chunk.content_in(self.files.read().unwrap_or_else(PoisonError::into_inner).get(&chunk.path));
         match content.and_then(|content| encoding::decode_batch(&content).map_err(|problem| chunk.damaged(problem))) {
             Err(CaptureError::Damaged { .. }) if self.on_damage == Damage::Salvage => {
                 self.has_skipped.store(true, Relaxed);
                 Ok(Batch::default())
             }
-            Err(error) if error.is_vanished_file() => Ok(Batch::default()),
+            Err(error) if error.is_vanished_file() => {
+                self.has_missed_a_file.store(true, Relaxed);
+                Ok(Batch::default())
+            }
             Ok(mut batch) if !window.covers(chunk.extent.span) => {
                 batch.keep_within(window);
                 Ok(batch)

@@ -116,8 +116,14 @@ impl Saved {
                 words.push(format!("{name} {}", local_time(instant)));
             }
         }
-        let is_small = start_of_latest_events(reporter, Span::ALL, most_stored_bytes).is_none();
-        let timeline_before = start_of_latest_events(reporter, window, most_stored_bytes);
+        let start_within = |window| {
+            reporter
+                .sources()
+                .iter()
+                .filter_map(|source| source.start_of_latest_events(window, most_stored_bytes))
+                .max()
+        };
+        let (is_small, timeline_before) = (start_within(Span::ALL).is_none(), start_within(window));
         words.extend(timeline_before.map(|instant| format!("timeline from {}", local_time(instant))));
         let drawn = if is_small { Span::ALL } else { Span { from: timeline_before.unwrap_or(window.from), ..window } };
         let [first, second] = [(); 2].map(|()| Asker {
@@ -247,21 +253,6 @@ fn selectors(selection: &Selection) -> Vec<(&'static str, String)> {
         .chain(ranges.iter().map(|range| ("range", range.clone())))
         .chain(include_startup.then(|| ("include_startup", "true".into())))
         .collect()
-}
-
-/// Where the events that the timeline may read begin, if those are not all of the window.
-fn start_of_latest_events(reporter: &Reporter, window: Span, most_stored_bytes: u64) -> Option<u64> {
-    let starts = reporter.sources().iter().filter_map(|source| {
-        let mut bytes = 0;
-        let mut newest_first = source.event_parts().into_iter().rev().filter(|part| part.span().overlaps(window));
-        let first_left_out = newest_first.find(|part| {
-            let is_full = bytes > most_stored_bytes;
-            bytes += part.stored_bytes();
-            is_full
-        });
-        first_left_out.map(|part| part.span().to.saturating_add(1))
-    });
-    starts.max().filter(|&start| window.contains(start))
 }
 
 /// The diff is what `page/compare.js` begins with: the usual sides, or the two halves of one input.

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use analyze::query::{EventStream, Reporter};
-use capture::{Count, Span};
+use capture::Span;
 use requests::{EngineEvents, Engines};
 use serde_json::{Value, json};
 use sorting::SortRows;
@@ -12,10 +12,10 @@ use sorting::SortRows;
 use crate::parameters::Subject;
 use crate::{Api, ApiError};
 
-/// Requests are worked out from single events, which take about 70 MB a million.
-const MAX_EVENTS: usize = 4_000_000;
+/// The batches of about four million events, which take under half a second to read.
+const MOST_BYTES: u64 = 50 << 20;
 const ONLY_THE_LATEST: &str =
-    "Only the latest 4 million events were read. Choose an earlier window for earlier requests.";
+    "Only the latest events were read, about 4 million. Choose an earlier window for earlier requests.";
 const INSTANTS: [&str; 7] = ["arrived", "scheduled", "first_token", "ended", "seen_from", "time", "from"];
 const BINS: usize = 30;
 
@@ -51,7 +51,7 @@ pub struct StoryRequest {
 
 /// What the two routes share.
 pub struct Known {
-    streams: Vec<EventStream>,
+    events: Vec<EngineEvents>,
     is_all: bool,
     rows: Vec<Value>,
     /// The rest of the overview.
@@ -60,17 +60,20 @@ pub struct Known {
 
 fn known(api: &Api, subject: &Subject) -> Result<Arc<Known>, ApiError> {
     let read = |reporter: &mut Reporter| {
-        let (streams, is_all) = reporter.latest_events(subject.window(reporter)?, &subject.selection(), MAX_EVENTS)?;
-        let mut overview = Engines::new(&EngineEvents::read(&streams, &api.options.rules)?).overview();
+        let (streams, is_all) = reporter.latest_events(subject.window(reporter)?, &subject.selection(), MOST_BYTES)?;
+        let events = EngineEvents::read(&streams, &api.options.rules)?;
+        // The cache may keep them for days, in which retention must be able to free the disk.
+        streams.iter().for_each(EventStream::close_files);
+        let mut overview = Engines::new(&events).overview();
         overview.notes.extend((!is_all).then(|| ONLY_THE_LATEST.into()));
-        let recorded = Recorded::of(&streams)?;
+        let recorded = Recorded::of(&events);
         let row = |request: requests::Request| {
             let mut row = serde_json::to_value(&request)?;
             row["at_least"] = recorded.lower_bounds(&request, &row["causes_ns"]);
             Ok::<_, ApiError>(row)
         };
         let rows = overview.requests.drain(..).map(row).collect::<Result<_, _>>()?;
-        Ok(Known { streams, is_all, rows, totals: serde_json::to_value(overview)? })
+        Ok(Known { events, is_all, rows, totals: serde_json::to_value(overview)? })
     };
     api.cached(|caches| &mut caches.requests, subject, (), read)
 }
@@ -83,18 +86,9 @@ struct Recorded {
 }
 
 impl Recorded {
-    fn of(streams: &[EventStream]) -> Result<Self, ApiError> {
-        let (mut end, mut holes) = (0, Vec::new());
-        for batch in streams.iter().flat_map(|stream| stream.batches(Span::ALL)) {
-            let batch = batch?;
-            end = end.max(batch.span().map_or(0, |span| span.to));
-            holes.extend(batch.counts.iter().filter_map(Count::blind_span));
-        }
-        for sessions in streams.iter().map(|stream| stream.definitions.sessions.values()) {
-            let restarts = sessions.clone().zip(sessions.skip(1));
-            holes.extend(restarts.map(|(old, new)| Span { from: old.ended.unwrap_or(old.started), to: new.started }));
-        }
-        Ok(Self { end, holes: Span::merged(holes) })
+    fn of(inputs: &[EngineEvents]) -> Self {
+        let end = inputs.iter().map(|input| input.end).max().unwrap_or(0);
+        Self { end, holes: Span::merged(inputs.iter().flat_map(EngineEvents::blackouts).collect()) }
     }
 
     /// The least that the unknown latencies can be. A stuck request has no events, so it counts until the recording ends.
@@ -179,8 +173,7 @@ pub fn with_stories<T>(
     work: impl FnOnce(&dyn Fn(&str) -> Result<Vec<u8>, ApiError>) -> Result<T, ApiError>,
 ) -> Result<T, ApiError> {
     let known = known(api, subject)?;
-    let events = EngineEvents::read(&known.streams, &api.options.rules)?;
-    let engines = Engines::new(&events);
+    let engines = Engines::new(&known.events);
     work(&|id| {
         let index = known.find(id)?;
         let mut story = serde_json::to_value(engines.story(index)?)?;

@@ -63,10 +63,14 @@ fn report(source: Source) {
     // A summary has another table for those who select by tokens.
     let _ = black_box(reporter.clone().for_comparison().report(Span::ALL, &options));
     let Ok(streams) = reporter.into_streams(Span::ALL, &options.selection) else { return };
-    let _ =
-        black_box(stats::tables(&stats::REPORTS.each_ref(), &streams, |table| table.csv() + &table.json(), |_, _| ()));
+    let _ = black_box(stats::tables(
+        &stats::REPORTS.each_ref(),
+        &streams,
+        |table| table.csv() + &table.json(),
+        &mut |_, _| (),
+    ));
     if let Ok(mut events) = Events::survey(&streams, &options.rules) {
         let _ = events.add_requests(&streams, &options.rules);
-        let _ = chrome::write(&events, std::io::sink());
+        let _ = chrome::write(&events, &mut std::io::sink());
     }
 }

@@ -7,7 +7,7 @@ use crate::{GapAt, Input, ModuleCode};
 use capture::{Batch, CaptureError, Piece, ProcessId, Selected, Span, Step, StoredBatch, Trace};
 use names::Rules;
 
-use super::{Content, REPORTED_EVENTS, Source, events_within, latest_events};
+use super::{Content, Source, events_within, latest_events};
 
 /// Batches up to this size together, about three million events, are read in under a second.
 const FEW_EVENTS_BYTES: u64 = 32 << 20;
@@ -64,6 +64,18 @@ impl Source {
         }
     }
 
+    /// Where the latest events of `window` begin that unpack to about `most_bytes`. `None` if those are all of them.
+    pub fn start_of_latest_events(&self, window: Span, most_bytes: u64) -> Option<u64> {
+        let mut bytes = 0;
+        let mut newest_first = self.event_parts().into_iter().rev().filter(|part| part.span().overlaps(window));
+        let first_left_out = newest_first.find(|part| {
+            let is_full = bytes > most_bytes;
+            bytes += part.stored_bytes();
+            is_full
+        });
+        first_left_out.map(|part| part.span().to.saturating_add(1)).filter(|&start| window.contains(start))
+    }
+
     /// Whether it is cheap to look at every event of `window`.
     pub fn has_few_events(&self, window: Span) -> bool {
         let Content::Stored(capture) = &self.content else { return true };
@@ -99,7 +111,7 @@ impl Source {
         loop {
             let window = Span { from: time.saturating_sub(before), to: time.saturating_add(after) };
             let stored = match &mut self.content {
-                Content::Stored(capture) => latest_events(capture, window, REPORTED_EVENTS, Batch::without_samples)?.0,
+                Content::Stored(capture) => latest_events(capture, window)?.0,
                 Content::Imported(..) => Batch::default(),
             };
             let events = match &self.content {

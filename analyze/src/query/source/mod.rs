@@ -140,7 +140,7 @@ impl Source {
         if let Content::Stored(capture) = &mut self.content
             && let Some(part) = capture.unbroken_part(window)
         {
-            (stored, has_all_events) = latest_events(capture, part, REPORTED_EVENTS, Batch::without_samples)?;
+            (stored, has_all_events) = latest_events(capture, part)?;
             has_all_events &= part == window;
         }
         let events = match &self.content {
@@ -176,15 +176,6 @@ impl Source {
         }
     }
 
-    /// The single events of `window`, and whether they are all: of a capture, only the latest `most` or so.
-    pub(crate) fn events(&mut self, window: Span, most: usize) -> Result<(Trace, bool), CaptureError> {
-        let (events, is_all) = match &mut self.content {
-            Content::Stored(capture) => latest_events(capture, window, most, |batch| batch)?,
-            Content::Imported(trace, span) => (events_within(trace, *span, window).into_owned(), true),
-        };
-        Ok((Trace { definitions: self.definitions().clone(), events }, is_all))
-    }
-
     fn select(&mut self, window: Span, by_tokens: ByTokens) -> Result<Selected, CaptureError> {
         let capture = match &mut self.content {
             Content::Stored(capture) => capture,
@@ -199,20 +190,15 @@ impl Source {
     }
 }
 
-/// Whole batches, back from the latest until there are more than `most` events, and whether that was all of them.
-fn latest_events(
-    capture: &mut Capture,
-    window: Span,
-    most: usize,
-    wanted: fn(Batch) -> Batch,
-) -> Result<(Batch, bool), CaptureError> {
+/// Whole batches without their samples, back from the latest until a report has enough, and whether that was all of them.
+fn latest_events(capture: &mut Capture, window: Span) -> Result<(Batch, bool), CaptureError> {
     let (mut batches, mut count, mut is_all) = (Vec::new(), 0, true);
     capture.for_each_batch(window, Order::NewestFirst, |batch| {
-        if count > most && !batch.is_empty() {
+        if count > REPORTED_EVENTS && !batch.is_empty() {
             is_all = false;
             return ControlFlow::Break(());
         }
-        let batch = wanted(batch);
+        let batch = batch.without_samples();
         count += batch.len();
         batches.push(batch);
         ControlFlow::Continue(())

@@ -9,10 +9,11 @@ use super::{Content, Source};
 use crate::Filter;
 use crate::selection::SelectedTimes;
 
-/// It can be read any number of times.
+/// It can be read any number of times, and a clone shares its events.
+#[derive(Clone)]
 pub struct EventStream {
     pub definitions: Arc<Definitions>,
-    events: Events,
+    events: Arc<Events>,
 }
 
 type Parts<'a> = Box<dyn Iterator<Item = Result<Cow<'a, Batch>, CaptureError>> + 'a>;
@@ -25,7 +26,7 @@ enum Events {
 /// Events that are in memory already are a single slice.
 impl From<Trace> for EventStream {
     fn from(Trace { definitions, events }: Trace) -> Self {
-        Self { definitions: Arc::new(definitions), events: Events::InMemory(Box::new(events)) }
+        Self { definitions: Arc::new(definitions), events: Arc::new(Events::InMemory(Box::new(events))) }
     }
 }
 
@@ -37,12 +38,24 @@ impl EventStream {
         filter: Filter,
     ) -> Result<Self, CaptureError> {
         let times = filter.selected_times(reader.slices())?;
-        Ok(Self { definitions, events: Events::Stored(reader, Box::new(filter), times) })
+        Ok(Self { definitions, events: Arc::new(Events::Stored(reader, Box::new(filter), times)) })
     }
 
     /// Whether it has passed over a damaged part of a capture so far.
     pub fn has_skipped(&self) -> bool {
-        matches!(&self.events, Events::Stored(reader, ..) if reader.has_skipped())
+        matches!(&*self.events, Events::Stored(reader, ..) if reader.has_skipped())
+    }
+
+    /// Whether a file has been removed before it was read.
+    pub fn has_missed_a_file(&self) -> bool {
+        matches!(&*self.events, Events::Stored(reader, ..) if reader.has_missed_a_file())
+    }
+
+    /// From now on it cannot read what retention removes.
+    pub fn close_files(&self) {
+        if let Events::Stored(reader, ..) = &*self.events {
+            reader.close_files();
+        }
     }
 
     /// Oldest first. A launch, its call and its work on the GPU are always in the same slice.
@@ -60,7 +73,7 @@ impl EventStream {
     where
         I: Iterator<Item = Result<Batch, CaptureError>> + 'a,
     {
-        match &self.events {
+        match &*self.events {
             Events::InMemory(events) => Box::new(std::iter::once(Ok(Cow::Borrowed(&**events)))),
             Events::Stored(reader, filter, times) => Box::new(read(reader).map(|part| {
                 let mut part = part?;
@@ -80,7 +93,9 @@ impl Source {
                 EventStream::of_capture(capture.definitions, reader, filter)
             }
             Content::Imported(trace, _) => {
-                let mut trace = Arc::unwrap_or_clone(trace);
+                let copy =
+                    |all: Arc<Trace>| Trace { definitions: all.definitions.clone(), events: all.events.within(window) };
+                let mut trace = Arc::try_unwrap(trace).unwrap_or_else(copy);
                 trace.events.keep_within(window);
                 filter.cut_events(&mut trace.events);
                 Ok(trace.into())

@@ -93,7 +93,7 @@ pub(super) fn write(Analysis { table, summary, .. }: &Analysis, file: File) -> i
     std::thread::scope(|scope| {
         let (sender, buffers) = sync_channel::<Vec<u8>>(4);
         let writing = scope.spawn(|| buffers.into_iter().try_for_each(|bytes| (&file).write_all(&bytes)));
-        let spell = |mut writer: Writer<ToThread>| {
+        let spell = |mut writer: Writer| {
             name_lanes(&mut writer, table, &lanes, summary.simulated)?;
             spans
                 .iter()
@@ -101,7 +101,7 @@ pub(super) fn write(Analysis { table, summary, .. }: &Analysis, file: File) -> i
             let other = json!({"version": "pping.requests/1", "total_requests": summary.requests, "simulated": summary.simulated});
             writer.finish(&[("displayTimeUnit", json!("ms")), ("otherData", other)])
         };
-        let spelled = spell(Writer::begin(ToThread(sender), &[]));
+        let spelled = spell(Writer::begin(&mut ToThread(sender), &[]));
         joined(writing).and(spelled)
     })?;
     let note = (table.rows.len() > MOST_WITH_PHASES).then(|| {
@@ -130,7 +130,7 @@ impl Json for Value<'_> {
 }
 
 /// `lanes` has, for each row, a bit for each lane that it is drawn on.
-fn name_lanes(writer: &mut Writer<impl Write>, table: &Table, lanes: &[u8], is_simulated: bool) -> io::Result<()> {
+fn name_lanes(writer: &mut Writer, table: &Table, lanes: &[u8], is_simulated: bool) -> io::Result<()> {
     let mut used: Vec<_> = table
         .rows
         .iter()
@@ -160,13 +160,7 @@ fn name_lanes(writer: &mut Writer<impl Write>, table: &Table, lanes: &[u8], is_s
     Ok(())
 }
 
-fn draw(
-    writer: &mut Writer<impl Write>,
-    table: &Table,
-    row: &Row,
-    span: &Span,
-    step: Option<&StepSpan>,
-) -> io::Result<()> {
+fn draw(writer: &mut Writer, table: &Table, row: &Row, span: &Span, step: Option<&StepSpan>) -> io::Result<()> {
     let [suffix, category, title] = span.lane.names();
     let [prefix, key] = Some(table.key(row)).filter(|[_, key]| !key.is_empty()).unwrap_or(["", &table.texts[row.id]]);
     let short = [last(prefix, 8usize.saturating_sub(last(key, 8).chars().count())), last(key, 8)];

@@ -1,7 +1,7 @@
 //! Levels over time: the device's readings, memory, tokens, threads' time, and PC samples.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 
 use capture::*;
 use serde_json::json;
@@ -10,7 +10,7 @@ use super::lanes::{Timeline, Track};
 use super::{Canvas, grouped};
 use crate::export::events::in_units;
 
-pub fn draw(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline<impl Write>) -> io::Result<()> {
+pub fn draw(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline) -> io::Result<()> {
     let input = canvas.input;
     for reading @ Reading { key, time, .. } in &slice.readings {
         let Some((name, value)) = in_units(reading) else { continue };
@@ -35,7 +35,7 @@ pub fn draw(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline<impl Wri
 }
 
 /// Samples have only their drain's time. Each drain gives an instant for each kernel, and a level for each reason.
-fn draw_samples(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline<impl Write>) -> io::Result<()> {
+fn draw_samples(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline) -> io::Result<()> {
     let input = canvas.input;
     let is_counted = |reason| !analyze::is_not_issued(input.definitions, reason);
     let samples = slice.samples.iter().filter(|row| is_counted(row.key.reason));

@@ -1,7 +1,7 @@
 //! The lanes of a GPU: its streams, and the interval that each step is charged with.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io;
 
 use capture::*;
 
@@ -26,12 +26,7 @@ impl Item<'_> {
     }
 }
 
-pub fn draw(
-    canvas: &mut Canvas,
-    slice: &Batch,
-    launched: &Launched,
-    timeline: &mut Timeline<impl Write>,
-) -> io::Result<()> {
+pub fn draw(canvas: &mut Canvas, slice: &Batch, launched: &Launched, timeline: &mut Timeline) -> io::Result<()> {
     let input = canvas.input;
     draw_steps(canvas, slice, timeline)?;
     let Batch { keys, kernels, transfers, graph_runs, .. } = slice;
@@ -60,7 +55,7 @@ pub fn draw(
 /// Returns its correlation id.
 fn draw_item(
     Canvas { input, operators, .. }: &mut Canvas,
-    timeline: &mut Timeline<impl Write>,
+    timeline: &mut Timeline,
     lane: Lane,
     [pid, device, stream]: [u32; 3],
     item: &Item,
@@ -103,7 +98,7 @@ fn draw_item(
 }
 
 /// Above the streams of the process's first GPU, which under asynchronous scheduling lags the host by a step.
-fn draw_steps(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline<impl Write>) -> io::Result<()> {
+fn draw_steps(canvas: &mut Canvas, slice: &Batch, timeline: &mut Timeline) -> io::Result<()> {
     let processes = &canvas.input.definitions.processes;
     let timed = slice.steps.iter().filter(|step| step.split.total() > 0);
     for (process, steps) in grouped(timed.map(|step| (step.process, step))) {

@@ -1,6 +1,6 @@
 //! The lanes of the host: steps, and each thread's ranges, calls, launches and samples.
 
-use std::io::{self, Write};
+use std::io;
 
 use capture::*;
 use foldhash::HashSet;
@@ -26,12 +26,7 @@ impl Item<'_> {
 }
 
 /// `arrows` counts the arrows of the whole file.
-pub fn draw(
-    input: &Input,
-    slice: &Batch,
-    timeline: &mut Timeline<impl Write>,
-    arrows: &mut u64,
-) -> io::Result<Launched> {
+pub fn draw(input: &Input, slice: &Batch, timeline: &mut Timeline, arrows: &mut u64) -> io::Result<Launched> {
     draw_steps(input, slice, timeline)?;
     draw_samples(input, slice, timeline)?;
     let (mut awaited, mut launched) = (with_gpu_work(slice), Launched::default());
@@ -59,7 +54,7 @@ fn thread_name(input: &Input, process: ProcessId, thread: u32) -> String {
 }
 
 /// Each sample fills the interval that it stands for.
-fn draw_samples(input: &Input, slice: &Batch, timeline: &mut Timeline<impl Write>) -> io::Result<()> {
+fn draw_samples(input: &Input, slice: &Batch, timeline: &mut Timeline) -> io::Result<()> {
     const MOST_FRAMES: usize = 16;
     let by_thread = grouped(slice.host_samples.iter().map(|sample| ((sample.key.process, sample.key.thread), sample)));
     for ((process, thread), samples) in by_thread {
@@ -94,13 +89,7 @@ fn with_gpu_work(Batch { keys, kernels, transfers, graph_runs, .. }: &Batch) -> 
 }
 
 /// Returns its correlation id, if it has one.
-fn draw_item(
-    input: &Input,
-    timeline: &mut Timeline<impl Write>,
-    lane: Lane,
-    thread: u32,
-    item: &Item,
-) -> io::Result<Option<u64>> {
+fn draw_item(input: &Input, timeline: &mut Timeline, lane: Lane, thread: u32, item: &Item) -> io::Result<Option<u64>> {
     let (title, correlation) = match item {
         Item::Range(range) => {
             let category = match range.style {
@@ -134,7 +123,7 @@ fn draw_item(
     args.end().map(|()| correlation)
 }
 
-fn draw_steps(input: &Input, slice: &Batch, timeline: &mut Timeline<impl Write>) -> io::Result<()> {
+fn draw_steps(input: &Input, slice: &Batch, timeline: &mut Timeline) -> io::Result<()> {
     for (process, steps) in grouped(slice.steps.iter().map(|step| (step.process, step))) {
         let extent = |step: &&Step| (step.time, step.end.saturating_sub(step.time));
         timeline.lay_out((input.pid(process), Track::Steps, "steps"), steps, extent, |timeline, lane, step| {

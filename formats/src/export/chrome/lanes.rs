@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 
 use foldhash::HashSet;
 
@@ -32,8 +32,8 @@ pub enum Track {
 }
 
 /// All times are nanoseconds since 1970.
-pub struct Timeline<W> {
-    writer: Writer<W>,
+pub struct Timeline<'a> {
+    writer: Writer<'a>,
     pub origin: u64,
     /// The pids and tids that are in use.
     ids: HashSet<u32>,
@@ -46,9 +46,9 @@ pub struct Timeline<W> {
 /// A lane's tid, and the ends of the events that are open on it, outermost first.
 type UsedLane = (u32, Vec<u64>);
 
-impl<W: Write> Timeline<W> {
+impl<'a> Timeline<'a> {
     /// No event may be earlier than `origin`. `ids` are the real pids and thread ids that will be used.
-    pub fn new(writer: Writer<W>, origin: u64, ids: HashSet<u32>) -> Self {
+    pub fn new(writer: Writer<'a>, origin: u64, ids: HashSet<u32>) -> Self {
         Self { writer, origin, ids, next_id: FIRST_SPARE_ID, groups: 0, tracks: BTreeMap::new() }
     }
 
@@ -128,7 +128,7 @@ impl<W: Write> Timeline<W> {
         lane: Lane,
         (category, name): (&str, &str),
         (start, duration): (u64, Option<u64>),
-    ) -> &mut Writer<W> {
+    ) -> &mut Writer<'a> {
         let event = match duration {
             Some(duration) => self.event("X", lane, start).field("dur", Microseconds(duration)),
             None => self.event("i", lane, start).field("s", "t"),
@@ -137,7 +137,7 @@ impl<W: Write> Timeline<W> {
     }
 
     /// Each argument that the caller adds is drawn as a level.
-    pub fn counter(&mut self, pid: u32, name: &str, time: u64) -> &mut Writer<W> {
+    pub fn counter(&mut self, pid: u32, name: &str, time: u64) -> &mut Writer<'a> {
         self.event("C", Lane { pid, tid: pid }, time).field("name", name).args()
     }
 
@@ -150,12 +150,12 @@ impl<W: Write> Timeline<W> {
         self.event("f", lane, time).field("id", id).raw_fields(r#","cat":"ac2g","name":"ac2g","bp":"e""#).end()
     }
 
-    fn metadata(&mut self, lane: Lane, name: &str) -> &mut Writer<W> {
+    fn metadata(&mut self, lane: Lane, name: &str) -> &mut Writer<'a> {
         self.event("M", lane, self.origin).field("name", name).args()
     }
 
     #[inline]
-    fn event(&mut self, phase: &str, Lane { pid, tid }: Lane, time: u64) -> &mut Writer<W> {
+    fn event(&mut self, phase: &str, Lane { pid, tid }: Lane, time: u64) -> &mut Writer<'a> {
         let time = Microseconds(time.saturating_sub(self.origin));
         self.writer.event().field("ph", phase).field("pid", pid).field("tid", tid).field("ts", time)
     }

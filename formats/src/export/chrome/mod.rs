@@ -20,7 +20,8 @@ use self::operators::OperatorFields;
 pub use self::writer::{Json, Writer};
 use super::events::{Events, Input};
 
-pub fn write(events: &Events, out: impl Write) -> io::Result<()> {
+/// Not generic, or its hot loops would be compiled with the caller, which is optimized for size.
+pub fn write(events: &Events, out: &mut dyn Write) -> io::Result<()> {
     let ids = events.inputs.iter().flat_map(|input| input.pids.values().chain(&input.survey.high_threads));
     let mut timeline = Timeline::new(Writer::begin(out, &header(events)), events.origin, ids.copied().collect());
     requests::draw(events, &mut timeline)?;
@@ -83,7 +84,7 @@ struct Canvas<'a> {
 type Launched = HashMap<(ProcessId, u64), (u64, u64)>;
 
 impl Canvas<'_> {
-    fn gpu_group(&mut self, timeline: &mut Timeline<impl Write>, process: ProcessId, ordinal: u32) -> io::Result<u32> {
+    fn gpu_group(&mut self, timeline: &mut Timeline, process: ProcessId, ordinal: u32) -> io::Result<u32> {
         if let Some(&pid) = self.gpus.get(&(process, ordinal)) {
             return Ok(pid);
         }

@@ -1,6 +1,6 @@
 //! A group for each engine's requests, with as many lanes as it held at once. Under a request are its phases.
 
-use std::io::{self, Write};
+use std::io;
 
 use requests::TimelineRequest;
 
@@ -8,7 +8,7 @@ use super::grouped;
 use super::lanes::{Timeline, Track};
 use crate::export::Events;
 
-pub fn draw(events: &Events, timeline: &mut Timeline<impl Write>) -> io::Result<()> {
+pub fn draw(events: &Events, timeline: &mut Timeline) -> io::Result<()> {
     let mark = if events.is_simulated { " (simulated)" } else { "" };
     for (engine, requests) in grouped(events.requests.iter().map(|request| (&request.engine, request))) {
         let pid = timeline.spare_id();

@@ -6,16 +6,16 @@ use std::io::{self, Write};
 
 const BUFFER_BYTES: usize = 1 << 18;
 
-pub struct Writer<W> {
-    out: W,
+pub struct Writer<'a> {
+    out: &'a mut dyn Write,
     buffer: Vec<u8>,
     separator: &'static str,
     has_args: bool,
 }
 
-impl<W: Write> Writer<W> {
+impl<'a> Writer<'a> {
     /// `header` holds the top-level fields that come before the events.
-    pub fn begin(out: W, header: &[(&str, serde_json::Value)]) -> Self {
+    pub fn begin(out: &'a mut dyn Write, header: &[(&str, serde_json::Value)]) -> Self {
         let mut writer = Self { out, buffer: b"{".to_vec(), separator: "\n", has_args: false };
         header.iter().for_each(|(key, value)| _ = writer.field(key, value));
         writer.key("traceEvents").push(b'[');

@@ -7,7 +7,7 @@ use analyze::report::Report;
 
 use super::{HOST_ESTIMATE, Node, TIME_ESTIMATE, Weight, sites};
 
-pub fn write_folded(report: &Report, weight: Weight, mut out: impl Write) -> io::Result<()> {
+pub fn write_folded(report: &Report, weight: Weight, out: &mut dyn Write) -> io::Result<()> {
     let applies = |node: &&Node| weight == Weight::Time || !matches!(node, Node::Remark(TIME_ESTIMATE | HOST_ESTIMATE));
     let spell = |nodes: &[Node]| -> String { nodes.iter().filter(applies).map(|node| frame(&node.label())).collect() };
     // Keeping a stack's two halves apart stores the long one once.

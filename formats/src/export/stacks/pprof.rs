@@ -104,7 +104,7 @@ struct Function {
 }
 
 /// Not compressed. A pprof file is, so the caller does that.
-pub fn write_pprof(report: &Report, mut out: impl Write) -> io::Result<()> {
+pub fn write_pprof(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut builder = Builder::default();
     builder.string("");
     let weights = Weight::available(report);

@@ -101,7 +101,7 @@ pub fn tables(
     reports: &[&Report],
     streams: &[EventStream],
     format: fn(&Table) -> String,
-    mut observe: impl FnMut(usize, &Batch),
+    observe: &mut dyn FnMut(usize, &Batch),
 ) -> Result<Vec<Result<String, Missing>>, CaptureError> {
     let lacks_calls = streams.iter().any(|stream| lacks_calls(&stream.definitions));
     let mut tables: Vec<_> = reports.iter().map(|_| Err(Missing::NeedsApi)).collect();
